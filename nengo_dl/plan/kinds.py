@@ -1,0 +1,204 @@
+"""
+The kinds of work that a plan is made of.
+
+Units of equal kind run as one ``Group``, whose inputs and outputs are those of its
+members laid end to end. Each docstring names them: inputs before the arrow, outputs
+after it, and a star on the outputs that are state.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from nengo.builder import Operator, Signal
+
+from nengo_dl.plan.circuit import Parameter
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a group computes."""
+
+
+@dataclass(frozen=True)
+class Clock(Kind):
+    """``-> step, time``: the number of this step, from 1, and that times ``dt``."""
+
+
+@dataclass(frozen=True)
+class Sum(Kind):
+    """``x -> y``, unchanged: a sum that is worth computing once for many readers."""
+
+
+@dataclass(frozen=True)
+class Hold(Kind):
+    """``x -> y*``, unchanged: keeps a value for the next step."""
+
+
+@dataclass(frozen=True)
+class Multiply(Kind):
+    """``a, b -> y``: the elementwise product of two changing values."""
+
+
+@dataclass(frozen=True)
+class Matmul(Kind):
+    """
+    ``x -> y``: each member, a ``Block``, multiplies its part of ``x`` by its matrix.
+
+    Members differ in shape; equal shapes are neighbours. ``role`` is ``"encode"``
+    (the output is neurons' current), ``"decode"`` (the input is neurons' output) or
+    ``"transform"``.
+    """
+
+    role: str
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The whole of ``parameter``, seen as a matrix."""
+
+    parameter: Parameter
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Product(Kind):
+    """``matrix, x -> y``: each member's changing matrix (row-major) times its ``x``."""
+
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Plastic(Kind):
+    """
+    ``left0, right0, decay0, left1, ... -> weights*``: a matrix under learning rules.
+
+    ``W += sum(outer(left_i, right_i) + decay_i[:, None] * W)`` for each member. There
+    is one entry of ``decays`` per rule; where it is false, that input is absent.
+    """
+
+    rows: int
+    columns: int
+    decays: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class LeastSquares(Kind):
+    """
+    ``x -> gain, inverse*``: recursive least squares, with ``inverse`` = P row-major.
+
+    ``gain = P x / (1 + x . P x)``, then ``P -= outer(P x, gain)``, for each member.
+    """
+
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Convolve(Kind):
+    """
+    ``x -> y``: one ``ConvInc`` or ``ConvTransposeInc``, whose kernel is ``kernel``.
+
+    ``operator.conv`` has the shapes, strides, padding, groups and channel order.
+    """
+
+    operator: Operator
+    kernel: Parameter
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+@dataclass(frozen=True)
+class Neurons(Kind):
+    """
+    ``J -> output`` and one starred output per state variable, under Nengo's name.
+
+    ``model`` names the built-in class whose dynamics these are, and ``constants``
+    holds the numbers that they need, by attribute name. Members are ``Population``.
+    A rates-to-spikes wrapper is two groups: its base type, and then ``RegularSpiking``
+    or its kin with the rates as ``J``. If ``tuned``, ``tau_rc`` is not a constant:
+    every member has its own.
+    """
+
+    model: str
+    constants: tuple[tuple[str, float], ...]
+    tuned: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """The neurons of one ensemble; ``stream`` is the first one's number for noise."""
+
+    size: int
+    stream: int
+    log_tau: Parameter | None = None
+
+
+@dataclass(frozen=True)
+class Filter(Kind):
+    """
+    ``u -> y*, x0*, x1*, ...``: linear filters. Members are ``System``.
+
+    Order 0 has no ``x``: ``y = C y + D u``, which covers lowpass filters and delays.
+    Otherwise ``y = C x + D u``, then ``x = A x + B u``. If ``tuned``, the members are
+    ``Lowpass`` (order 0) or ``Alpha`` (order 2) with coefficients that follow from
+    their ``log_tau``, by ``plan.filters.tuned_coefficients``.
+    """
+
+    order: int
+    tuned: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """One synapse on ``size`` elements, discretised. ``C`` has at least one entry."""
+
+    size: int
+    A: np.ndarray
+    B: np.ndarray
+    C: np.ndarray
+    D: float
+    log_tau: Parameter | None = None
+
+
+@dataclass(frozen=True)
+class Taps(Kind):
+    """
+    ``u -> y*, history*``: a finite impulse response, ``y = taps . history``.
+
+    ``history`` is (elements, taps), newest first, and takes in ``u`` beforehand.
+    """
+
+    taps: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Kind):
+    """
+    ``in0, in1, ... -> out0, out1, ...``: one operator that the planner cannot see into.
+
+    Input ``i`` is the flat value of ``reads[i]``, and output ``i`` the new value of
+    ``writes[i]``. A signal that the operator increments or carries over is in both.
+    The circuit's ``step`` and ``time`` are in neither: the caller knows them.
+    """
+
+    operator: Operator
+    reads: tuple[Signal, ...]
+    writes: tuple[Signal, ...]
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled(Call):
+    """A call to a TensorNode's function, or to a kernel in ``nengo_dl.registry``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Host(Call):
+    """A call to Python, through ``Hosts.call``. Such calls keep Nengo's order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Noise(Call):
+    """A process with no input, which ``Hosts.ahead`` runs many steps at a time."""

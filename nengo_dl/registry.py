@@ -1,0 +1,105 @@
+"""Kernels that users supply for their own neuron types, processes and operators."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import nengo
+from nengo.builder import Operator
+from nengo.exceptions import ValidationError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A subclass that defines any of these no longer has its parent's dynamics.
+_DYNAMICS = ("step", "step_math", "make_step", "_get_ss", "_get_coefficients")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A registered step, and for spiking neurons the rate that replaces it in ``fit``."""
+
+    step: Callable[..., Any]
+    rate: Callable[..., Any] | None = None
+
+
+_KERNELS: dict[type, Kernel] = {}
+
+#: Functions from a class to its kernel or None, for classes that we must not import.
+FINDERS: list[Callable[[type], Kernel | None]] = []
+
+
+def register_kernel(
+    cls: type, rate: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """
+    Decorate a function, written in ``keras.ops``, that simulates instances of ``cls``.
+
+    Without one, a class of your own runs its NumPy code at every step, which is slow
+    and passes no gradient. Every tensor has a leading batch axis. The function's form
+    depends on what ``cls`` is:
+
+    - a neuron type: ``f(neuron_type, dt, J, **state) -> (output, new_state_dict)``;
+    - a synapse or other process: ``f(process, dt, t, x, **state) -> (y,
+      new_state_dict)``, where ``x`` is None if the process has no input;
+    - an operator, such as a learning rule's: ``f(operator, dt, values) -> new_values``.
+      Both are dicts by signal: ``values`` has all that the operator touches, and
+      ``new_values`` all that it sets, increments or updates.
+
+    Parameters
+    ----------
+    cls
+        The class. Subclasses share the kernel unless they override the dynamics.
+    rate
+        For a spiking neuron type, ``rate(neuron_type, dt, J) -> output``, which takes
+        the function's place during training.
+    """
+    bases = (nengo.neurons.NeuronType, nengo.Process, Operator)
+    if not (isinstance(cls, type) and issubclass(cls, bases)):
+        raise ValidationError(
+            "expected a subclass of NeuronType, Process or Operator, got "
+            f"{cls!r}. Pass the class itself; for a learning rule, its operator's.",
+            attr="register_kernel.cls",
+        )
+    if rate is not None and not issubclass(cls, nengo.neurons.NeuronType):
+        raise ValidationError(
+            f"only a neuron type has a rate, got {cls.__name__}. Leave it out.",
+            attr="register_kernel.rate",
+        )
+
+    def register(step: Function) -> Function:
+        _KERNELS[cls] = Kernel(step, rate)
+        return step
+
+    return register
+
+
+def _lineage(cls: type) -> list[type]:
+    """``cls`` and those of its ancestors that have the same dynamics, nearest first."""
+    return [
+        parent
+        for parent in cls.__mro__
+        if all(getattr(cls, n, None) is getattr(parent, n, None) for n in _DYNAMICS)
+    ]
+
+
+def dynamics_of(cls: type, known: Container[type]) -> type | None:
+    """The nearest class in ``known`` whose dynamics ``cls`` has, if there is one."""
+    return next((parent for parent in _lineage(cls) if parent in known), None)
+
+
+def kernel_for(cls: type) -> Kernel | None:
+    """The kernel registered for the dynamics of ``cls``, if there is one."""
+    for parent in _lineage(cls):
+        for find in (_KERNELS.get, *FINDERS):
+            if kernel := find(parent):
+                return kernel
+    return None
+
+
+def subject(operator: Operator) -> Any:
+    """What an operator simulates: its neuron type or process, or else itself."""
+    if type(operator) is nengo.builder.neurons.SimNeurons:
+        return operator.neurons
+    if type(operator) is nengo.builder.processes.SimProcess:
+        return operator.process
+    return operator
