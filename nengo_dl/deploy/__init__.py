@@ -1,0 +1,93 @@
+"""
+Takes a trained network to other runtimes.
+
+A target is a module with ``export(simulation, path, *, options...) -> Check``, and one
+entry in ``_TARGETS``. It writes to ``path``, which is a scratch place, reloads what it
+wrote, and raises if that disagrees with the simulator.
+"""
+
+import importlib
+import inspect
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nengo.exceptions import ValidationError
+
+from nengo_dl.deploy.target import Check, Export
+from nengo_dl.storage.atomic import as_path, replacing
+
+if TYPE_CHECKING:
+    from nengo_dl.runtime.simulation import Simulation
+
+__all__ = ["Export", "check_loihi", "cost_report", "export", "from_nir"]
+
+# Modules are imported on first use, since each has heavy dependencies of its own.
+_TARGETS = {
+    "litert": "litert",
+    "loihi": "loihi",
+    "nir": "nir_export",
+    "onnx": "onnx",
+    "saved_model": "saved_model",
+    "stablehlo": "stablehlo",
+}
+_HOMES = {"check_loihi": "loihi_check", "cost_report": "cost", "from_nir": "nir_import"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def export(
+    simulation: "Simulation", path: Any, format: str = "saved_model", **options: Any
+) -> Export:
+    """Write ``simulation`` in ``format``, check it, and only then replace ``path``."""
+    path = as_path(path, "Simulator.export.path")
+    if not isinstance(format, str) or format not in _TARGETS:
+        raise ValidationError(
+            f"expected one of {list(_TARGETS)}, got {format!r}.",
+            attr="Simulator.export.format",
+        )
+    write = importlib.import_module(f"{__name__}.{_TARGETS[format]}").export
+    _check_options(write, format, options)
+    _check_place(path, format)
+    with replacing(path) as staged:
+        check: Check = write(simulation, staged, **options)
+    if check.error is None:
+        warnings.warn(
+            f"{path} was written but not checked against the simulator: {check.note}",
+            stacklevel=3,
+        )
+    return Export(path, format, check.error, check.note)
+
+
+def _check_options(
+    write: Callable[..., Check], format: str, options: dict[str, Any]
+) -> None:
+    known = list(inspect.signature(write).parameters)[2:]
+    for name in options:
+        if name not in known:
+            raise ValidationError(
+                f"the {format!r} format has no such option. It takes {known}.",
+                attr=f"Simulator.export.{name}",
+            )
+
+
+def _check_place(path: Path, format: str) -> None:
+    """Refuse to replace a folder of the user's own files."""
+    if format != "saved_model":
+        problem = "is a folder, and this format is one file" if path.is_dir() else ""
+    elif path.is_dir():
+        ours = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+        others = sorted(p.name for p in path.iterdir() if p.name not in ours)
+        problem = f"holds {others[0]!r}, which would be lost" if others else ""
+    else:
+        problem = "is a file, and a SavedModel is a folder" if path.exists() else ""
+    if problem:
+        raise ValidationError(
+            f"{str(path)!r} {problem}. Choose another name.",
+            attr="Simulator.export.path",
+        )

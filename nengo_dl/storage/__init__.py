@@ -1,0 +1,1 @@
+"""File formats: parameters by name, and built operators for ``.keras`` files."""
