@@ -1,0 +1,1 @@
+"""The inside of an open simulator: feeding, running, recording and parameters."""

@@ -1,0 +1,115 @@
+"""Progress bars for building and running, in a terminal and in Jupyter."""
+
+import html
+import sys
+import time
+from typing import Any
+
+import nengo
+from nengo.exceptions import ValidationError
+from nengo.utils.ipython import get_ipython
+from nengo.utils.progress import Progress, ProgressBar
+
+#: Seconds between two drawings. Work that ends sooner draws no default bar at all.
+INTERVAL = 0.2
+
+
+class TerminalBar(ProgressBar):
+    """One line on standard output, redrawn in place."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def update(self, progress: Progress) -> None:
+        if self._bar is None:
+            if progress.finished:
+                return
+            import progressbar
+
+            widgets = [f"{progress.name_during} ", progressbar.Percentage(), " "]
+            self._bar = progressbar.ProgressBar(
+                max_value=1000,
+                widgets=[*widgets, progressbar.Bar(), " ", progressbar.ETA()],
+                fd=sys.stdout,
+            ).start()
+        self._bar.update(int(1000 * progress.progress), force=True)
+        if progress.finished:
+            self._bar.finish(dirty=not progress.success)
+
+
+class NotebookBar(ProgressBar):
+    """One output of a Jupyter cell, redrawn in place."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def update(self, progress: Progress) -> None:
+        from IPython.display import display
+
+        text = f"{progress.progress:.0%} in {progress.elapsed_seconds():.1f} s"
+        bundle = {
+            "text/plain": f"{progress.name_during} {text}",
+            "text/html": f"{html.escape(progress.name_during)} "
+            f'<progress value="{progress.progress:.3f}"></progress> {text}',
+        }
+        if self._handle is not None:
+            self._handle.update(bundle, raw=True)
+        elif not progress.finished:
+            self._handle = display(bundle, raw=True, display_id=True)
+
+
+class Tracker(Progress):
+    """Counts work, and draws it on ``bar`` from the working thread."""
+
+    def __init__(self, bar: ProgressBar | None, title: str, total: int) -> None:
+        super().__init__(title, max_steps=max(total, 1))
+        self._bar = bar
+        self._drawn = time.monotonic()
+
+    def step(self, n: int = 1) -> None:
+        """Record ``n`` more units of work."""
+        super().step(n)
+        if self._bar is not None and time.monotonic() - self._drawn > INTERVAL:
+            self._bar.update(self)
+            self._drawn = time.monotonic()
+
+    advance = step
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        # Nengo's builder enters and leaves too: the bar ends at the first exit.
+        bar, self._bar = self._bar, None
+        if bar is not None:
+            bar.update(self)
+            bar.close()
+
+
+def _default_bar() -> ProgressBar | None:
+    if nengo.rc["progress"]["progress_bar"].lower() in ("false", "none", "off", "no"):
+        return None
+    if hasattr(get_ipython(), "kernel"):
+        return NotebookBar()
+    return TerminalBar() if sys.stdout is not None and sys.stdout.isatty() else None
+
+
+def _choose(progress_bar: Any) -> ProgressBar | None:
+    if isinstance(progress_bar, ProgressBar):
+        return progress_bar
+    if progress_bar not in (True, False, None):
+        raise ValidationError(
+            "expected True, False or an instance of nengo.utils.progress.ProgressBar, "
+            f"got {progress_bar!r}.",
+            attr="Simulator.progress_bar",
+        )
+    return _default_bar() if progress_bar else None
+
+
+def progress(progress_bar: Any, title: str, total: int) -> Tracker:
+    """A context for ``total`` units of work, each reported through ``advance``."""
+    return Tracker(_choose(progress_bar), title, total)
+
+
+def build_progress(progress_bar: Any, network: nengo.Network | None) -> Tracker:
+    """A context that gives the ``progress`` argument of ``Model.build``."""
+    n_objects = 0 if network is None else len(network.all_objects)
+    return progress(progress_bar, "Building", n_objects + 1)

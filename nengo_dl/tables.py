@@ -1,0 +1,91 @@
+"""A table that prints as text in a terminal and as HTML in Jupyter."""
+
+import html
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+__all__ = ["Table"]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _text(value: Any) -> str:
+    if _is_number(value):
+        return f"{value:,}" if isinstance(value, numbers.Integral) else f"{value:.4g}"
+    text = "" if value is None else str(value)
+    # Labels are the user's own: a line break or an escape code must not act as one.
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+class Table:
+    """
+    Rows of values under column names, with a title above and notes below.
+
+    ``rows`` keeps the values as given. When shown, numbers are rounded and aligned to
+    the right, and None is left blank.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        columns: Iterable[str],
+        rows: Iterable[Iterable[Any]],
+        notes: Iterable[str] = (),
+    ) -> None:
+        self.title = title
+        self.columns = tuple(columns)
+        self.rows = [tuple(row) for row in rows]
+        self.notes = tuple(notes)
+        for row in self.rows:
+            if len(row) != len(self.columns):
+                raise ValueError(f"expected a value for each of {self.columns}: {row}")
+
+    def column(self, name: str) -> list[Any]:
+        """The values under one column name, from the first row to the last."""
+        if name not in self.columns:
+            raise KeyError(f"expected one of {self.columns}, got {name!r}")
+        return [row[self.columns.index(name)] for row in self.rows]
+
+    def _numeric(self) -> list[bool]:
+        return [
+            any(_is_number(row[i]) for row in self.rows)
+            for i in range(len(self.columns))
+        ]
+
+    def __str__(self) -> str:
+        cells = [[_text(value) for value in row] for row in (self.columns, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        cells.insert(1, ["-" * width for width in widths])
+        pads = [str.rjust if right else str.ljust for right in self._numeric()]
+        lines = [
+            "  ".join(
+                pad(cell, width)
+                for pad, cell, width in zip(pads, row, widths, strict=True)
+            ).rstrip()
+            for row in cells
+        ]
+        return "\n".join([_text(self.title), *lines, *map(_text, self.notes)])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        sides = ["right" if right else "left" for right in self._numeric()]
+
+        def line(tag: str, row: tuple[Any, ...]) -> str:
+            cells = "".join(
+                f'<{tag} style="text-align: {side}">{html.escape(_text(value))}</{tag}>'
+                for side, value in zip(sides, row, strict=True)
+            )
+            return f"<tr>{cells}</tr>"
+
+        body = "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"<p>{html.escape(_text(note))}</p>" for note in self.notes)
+        return (
+            f"<table><caption>{html.escape(_text(self.title))}</caption>"
+            f"<thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
+            + notes
+        )
