@@ -1,0 +1,234 @@
+"""Turns a simulator's current parameters back into those of ordinary Nengo objects."""
+
+import functools
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import nengo
+import numpy as np
+from nengo.ensemble import Neurons
+from nengo.exceptions import ValidationError
+from nengo.solvers import NoSolver
+from nengo.transforms import SparseMatrix
+
+from nengo_dl.runtime.network_copy import copy_network
+
+if TYPE_CHECKING:
+    from nengo_dl.runtime.simulation import Simulation
+
+Keywords = dict[str, Any]
+
+
+def get_nengo_params(
+    simulation: "Simulation", nengo_objs: Any, as_dict: bool = False
+) -> Any:
+    """Constructor keywords that reproduce trained ensembles and connections."""
+    several = isinstance(nengo_objs, (list, tuple))
+    objects = [
+        obj.ensemble if isinstance(obj, Neurons) else obj
+        for obj in (nengo_objs if several else [nengo_objs])
+    ]
+    for obj in objects:
+        if not isinstance(obj, (nengo.Ensemble, nengo.Connection)) or _is_direct(obj):
+            raise ValueError(
+                f"get_nengo_params: {obj} has no parameters. Expected a Connection, "
+                "or an Ensemble that is not in Direct mode, or its neurons."
+            )
+        _check_simulated(simulation, obj, "get_nengo_params")
+    labels = [obj.label for obj in objects]
+    if as_dict and len(set(labels)) < len(labels):
+        repeated = next(label for label in labels if labels.count(label) > 1)
+        raise ValueError(
+            f"get_nengo_params: as_dict needs distinct labels, but {repeated!r} is "
+            "repeated. Label the objects, or pass as_dict=False."
+        )
+    by_object = _keywords(simulation, objects)
+    keywords = [by_object[obj] for obj in objects]
+    if as_dict:
+        return dict(zip(labels, keywords, strict=True))
+    return keywords if several else keywords[0]
+
+
+def freeze_params(simulation: "Simulation", objs: Any) -> None:
+    """Assign the current parameters to networks, ensembles or connections, in place."""
+    objects = []
+    for obj in objs if isinstance(objs, (list, tuple)) else [objs]:
+        if not isinstance(obj, (nengo.Network, nengo.Ensemble, nengo.Connection)):
+            raise TypeError(
+                "freeze_params: expected a Network, Ensemble or Connection, or a list "
+                f"of them, got {obj!r}."
+            )
+        _check_simulated(simulation, obj, "freeze_params")
+        objects += _members(simulation, obj) if isinstance(obj, nengo.Network) else [obj]
+    for obj, keywords in _keywords(simulation, objects).items():
+        for name, value in keywords.items():
+            setattr(obj, name, value)
+
+
+def frozen_copy(simulation: "Simulation") -> tuple[nengo.Network, dict[Any, Any]]:
+    """
+    A copy of the network with the current parameters, and each object's copy.
+
+    It is made of Nengo's own classes, has the seeds that the build used, and carries
+    no config. Node functions, neuron types and TensorNodes' layers are shared.
+    """
+    network = simulation.network
+    if network is None:
+        raise ValidationError(
+            "expected a simulator of a Network, got one of a built Model alone.",
+            attr="Simulator.network",
+        )
+    changes = _keywords(simulation, _members(simulation, network))
+    return copy_network(network, changes, simulation.model.seeds)
+
+
+def _is_direct(obj: Any) -> bool:
+    return isinstance(obj, nengo.Ensemble) and isinstance(obj.neuron_type, nengo.Direct)
+
+
+def _check_simulated(simulation: "Simulation", obj: Any, method: str) -> None:
+    if obj not in simulation.model.params:
+        raise ValueError(
+            f"{method}: {obj} was not part of the network when this simulator was made."
+        )
+
+
+def _members(simulation: "Simulation", network: nengo.Network) -> list[Any]:
+    members = network.all_ensembles + network.all_connections + network.all_probes
+    return [obj for obj in members if obj in simulation.model.params]
+
+
+def _keywords(simulation: "Simulation", objects: list[Any]) -> dict[Any, Keywords]:
+    values = _current(simulation, set(objects))
+    # A probe's decoders stay as built. Solved again, they would fit the trained neurons.
+    probe_decoders = {
+        conn.post_obj: built.weights
+        for conn, built in simulation.model.params.items()
+        if isinstance(conn, nengo.Connection) and isinstance(conn.post_obj, nengo.Probe)
+    }
+    keywords: dict[Any, Keywords] = {}
+    for obj in objects:
+        if isinstance(obj, nengo.Connection):
+            keywords[obj] = _connection(simulation, obj, values.get(obj, {}))
+        elif isinstance(obj, nengo.Ensemble) and not _is_direct(obj):
+            built = simulation.model.params[obj]
+            keywords[obj] = _ensemble(obj, built, values.get(obj, {}))
+        elif probe_decoders.get(obj) is not None:
+            keywords[obj] = {"solver": NoSolver(probe_decoders[obj].T)}
+        else:
+            keywords[obj] = {}
+    return keywords
+
+
+def _current(simulation: "Simulation", owners: set[Any]) -> dict[Any, Keywords]:
+    """Each owner's arrays by attribute, with one copy of those learned online."""
+    parameters = [p for p in simulation.circuit.parameters if p.owner in owners]
+    values: dict[Any, Keywords] = {}
+    for parameter, value in zip(
+        parameters, simulation.store.get_many(parameters), strict=True
+    ):
+        if parameter in simulation.plan.learned:
+            if (value != value[0]).any():
+                warnings.warn(
+                    f"Each minibatch element learned its own {parameter.attribute} for "
+                    f"{parameter.owner}; using those of element 0. All are in sim.data.",
+                    stacklevel=5,
+                )
+            value = value[0]
+        if not np.isfinite(value).all():
+            raise ValidationError(
+                f"expected finite {parameter.attribute} for {parameter.owner}, got NaN "
+                "or infinity. Training diverged: reset, or load earlier parameters.",
+                attr=parameter.name,
+            )
+        values.setdefault(parameter.owner, {})[parameter.attribute] = np.array(value)
+    return values
+
+
+def _ensemble(ensemble: nengo.Ensemble, built: Any, values: Keywords) -> Keywords:
+    # The gain stays as built, since connections into the neurons are multiplied by it.
+    gain = built.gain[:, None].astype(np.float64)
+    scaled = values.get("scaled_encoders", built.scaled_encoders) * ensemble.radius
+    if np.any((gain == 0) & (scaled != 0)):
+        raise ValidationError(
+            f"{ensemble} has trained encoders on neurons of gain 0, which Nengo cannot "
+            "express. Give them another gain, or make the ensemble not trainable.",
+            attr="Ensemble.gain",
+        )
+    keywords = {
+        "gain": np.array(built.gain),
+        "encoders": np.divide(
+            scaled, gain, out=built.encoders.astype(np.float64), where=gain != 0
+        ),
+        "normalize_encoders": False,
+        "bias": values.get("bias", np.array(built.bias)),
+        "max_rates": nengo.Ensemble.max_rates.default,
+        "intercepts": nengo.Ensemble.intercepts.default,
+    }
+    if "log_tau" in values:
+        keywords["neuron_type"] = _with_tau_rc(ensemble.neuron_type, _tau(values))
+    return keywords
+
+
+def _connection(
+    simulation: "Simulation", conn: nengo.Connection, values: Keywords
+) -> Keywords:
+    built = simulation.model.params[conn].weights
+    weights = values.get("weights")
+    if weights is None:
+        keywords = {"transform": None if built is None else conn.transform}
+    elif isinstance(conn.pre_obj, nengo.Ensemble) and not _is_direct(conn.pre_obj):
+        keywords = _decoded(conn, weights)
+    else:
+        matrix = simulation.parameter(conn, "weights").signal.initial_value
+        keywords = {"transform": _transform(conn, matrix, weights)}
+    if "log_tau" in values:
+        kind = nengo.Alpha if isinstance(conn.synapse, nengo.Alpha) else nengo.Lowpass
+        keywords["synapse"] = kind(_tau(values))
+    return keywords
+
+
+def _decoded(conn: nengo.Connection, weights: np.ndarray) -> Keywords:
+    full = conn.solver.weights and isinstance(conn.post_obj, nengo.Ensemble)
+    solver = NoSolver(weights.T, weights=full)
+    if full:
+        # A trained neuron-to-neuron matrix has no factors; this makes Nengo use it whole.
+        solver.compositional = False
+    # Only the function's size matters. Unlike a lambda, this pickles without us.
+    zeros = functools.partial(np.dot, np.zeros((conn.size_out, conn.size_in)))
+    return {"function": zeros, "transform": None, "solver": solver}
+
+
+def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
+    transform = conn.transform
+    if isinstance(built, SparseMatrix):
+        return nengo.Sparse(transform.shape, indices=built.indices, init=weights)
+    if isinstance(transform, nengo.Sparse):
+        matrix = built.copy()
+        matrix.data = weights
+        return nengo.Sparse(transform.shape, init=matrix)
+    if not isinstance(transform, nengo.Dense):
+        return _replaced(transform, init=weights)
+    # A learning rule needs a matrix, however small.
+    scalar = weights.size == 1 and conn.learning_rule_type is None
+    return weights.reshape(()) if scalar else weights
+
+
+def _tau(values: Keywords) -> float:
+    return float(np.exp(values["log_tau"].item()))
+
+
+def _with_tau_rc(neuron_type: Any, tau_rc: float) -> Any:
+    if hasattr(neuron_type, "base_type"):
+        base_type = _with_tau_rc(neuron_type.base_type, tau_rc)
+        return _replaced(neuron_type, base_type=base_type)
+    return _replaced(neuron_type, tau_rc=tau_rc)
+
+
+def _replaced(frozen: Any, **changes: Any) -> Any:
+    """A copy of one of Nengo's immutable objects, with some parameters changed."""
+    state = {**frozen.__getstate__(), **changes}
+    state.pop("_FrozenObject__argreprs", None)  # the cached repr
+    copy = object.__new__(type(frozen))
+    copy.__setstate__(state)
+    return copy
