@@ -27,12 +27,12 @@ __all__ = ["Export", "check_loihi", "cost_report", "export", "from_nir"]
 _TARGETS = {
     "litert": "litert",
     "loihi": "loihi",
-    "nir": "nir_export",
+    "nir": "nir",
     "onnx": "onnx",
     "saved_model": "saved_model",
     "stablehlo": "stablehlo",
 }
-_HOMES = {"check_loihi": "loihi_check", "cost_report": "cost", "from_nir": "nir_import"}
+_HOMES = {"check_loihi": "loihi", "cost_report": "cost", "from_nir": "nir"}
 
 
 def __getattr__(name: str) -> Any:

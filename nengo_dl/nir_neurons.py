@@ -1,0 +1,198 @@
+"""Neuron types that NIR expresses exactly. They also run in ``nengo.Simulator``."""
+
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.dists import Choice
+from nengo.exceptions import ValidationError
+from nengo.params import NdarrayParam, NumberParam
+
+from nengo_dl import whole_steps
+from nengo_dl.registry import register_kernel
+
+__all__ = ["NirIF", "NirLIF"]
+
+
+class _WholeSteps(nengo.neurons.NeuronType):
+    """Starts at 0, fires at ``v > 1``, at most once a step, and resets to 0."""
+
+    state = {"voltage": Choice([0])}
+    negative = False
+    spiking = True
+
+    amplitude = NumberParam("amplitude", low=0, low_open=True)
+    dt = NumberParam("dt", low=0, low_open=True)
+
+    def __init__(self, amplitude: float, dt: float, initial_state: Any) -> None:
+        super().__init__(initial_state)
+        self.amplitude = amplitude
+        self.dt = dt
+
+    def _change(self, J: Any, voltage: Any) -> Any:
+        """How far the voltage moves in one step."""
+        raise NotImplementedError
+
+    def _period(self, J: np.ndarray) -> np.ndarray:
+        """The seconds from reset to threshold, before rounding; infinite if silent."""
+        raise NotImplementedError
+
+    def _current(self, period: Any) -> np.ndarray:
+        """The inverse of ``_period``."""
+        raise NotImplementedError
+
+    def _check_dt(self, dt: float) -> None:
+        if abs(dt - self.dt) > 1e-6 * dt:
+            raise ValidationError(
+                f"expected a simulator with dt={self.dt}, got dt={dt}. This type's "
+                "rates depend on the step: give both the same dt.",
+                attr="dt",
+                obj=self,
+            )
+
+    def gain_bias(self, max_rates: Any, intercepts: Any) -> tuple[Any, Any]:
+        """The gains and biases for these tuning curves, to within one step's period."""
+        max_rates = np.array(max_rates, dtype=float, ndmin=1)
+        intercepts = np.array(intercepts, dtype=float, ndmin=1)
+        if np.any(max_rates > 1 / self.dt):
+            raise ValidationError(
+                f"expected at most one spike a step, {1 / self.dt:g} Hz, got "
+                f"{max_rates.max():g}. Lower them, or use a smaller dt.",
+                attr="max_rates",
+                obj=self,
+            )
+        threshold = self._current(np.inf)
+        top = self._current(1 / max_rates - self.dt / 2)
+        gain = (top - threshold) / (1 - intercepts)
+        return gain, threshold - gain * intercepts
+
+    def max_rates_intercepts(self, gain: Any, bias: Any) -> tuple[Any, Any]:
+        """The inverse of ``gain_bias``."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            intercepts = (self._current(np.inf) - bias) / gain
+        return 1 / (self._period(gain + bias) + self.dt / 2), intercepts
+
+    def rates(self, x: Any, gain: Any, bias: Any) -> np.ndarray:
+        """The average output for the represented values ``x``: a staircase."""
+        steps = np.ceil(self._period(self.current(x, gain, bias)) / self.dt)
+        return self.amplitude / (self.dt * np.maximum(steps, 1))
+
+    def step(
+        self, dt: float, J: np.ndarray, output: np.ndarray, voltage: np.ndarray
+    ) -> None:
+        """Advance ``voltage`` by one step, and write the spikes into ``output``."""
+        self._check_dt(dt)
+        voltage += self._change(J, voltage)
+        fired = voltage > 1
+        output[...] = fired * (self.amplitude / dt)
+        voltage[fired] = 0
+
+
+class NirIF(_WholeSteps):
+    """
+    NIR's integrate-and-fire neuron: ``v' = J``, with a spike and ``v = 0`` at ``v > 1``.
+
+    Unlike ``nengo.SpikingRectifiedLinear``, it loses the overshoot, fires at most once
+    a step, and lets the voltage go negative. The arguments are those of ``NirLIF``.
+    """
+
+    def __init__(
+        self, amplitude: float = 1, dt: float = 0.001, initial_state: Any = None
+    ) -> None:
+        super().__init__(amplitude, dt, initial_state)
+
+    def _change(self, J: Any, voltage: Any) -> Any:
+        return J * self.dt
+
+    def _period(self, J: np.ndarray) -> np.ndarray:
+        return np.divide(1.0, J, out=np.full(J.shape, np.inf), where=J > 0)
+
+    def _current(self, period: Any) -> np.ndarray:
+        return 1 / np.asarray(period)
+
+
+class NirLIF(_WholeSteps):
+    """
+    NIR's leaky neuron: ``tau_rc v' = J - v``, with a spike and ``v = 0`` at ``v > 1``.
+
+    It takes Euler steps, as the simulators that read NIR do. Unlike ``nengo.LIF``, it
+    has no refractory period, no lowest voltage and no spike times within a step.
+
+    Parameters
+    ----------
+    tau_rc
+        The membrane time constant, at least ``dt``: one number, or one per neuron.
+    amplitude
+        The area of a spike.
+    dt
+        The simulator's step, on which the rates and so the decoders depend.
+    initial_state
+        As in ``nengo.LIF``. The voltage starts at 0 by default, as NIR assumes.
+    """
+
+    tau_rc = NdarrayParam("tau_rc", shape=("...",), dtype=np.float64)
+
+    def __init__(
+        self,
+        tau_rc: Any = 0.02,
+        amplitude: float = 1,
+        dt: float = 0.001,
+        initial_state: Any = None,
+    ) -> None:
+        super().__init__(amplitude, dt, initial_state)
+        self.tau_rc = tau_rc
+        if self.tau_rc.ndim > 1 or not np.all(self.tau_rc >= dt * (1 - 1e-6)):
+            raise ValidationError(
+                f"expected a number, or one per neuron, of at least dt={dt}, got "
+                f"{tau_rc}. Below that an Euler step overshoots: use a smaller dt.",
+                attr="tau_rc",
+                obj=self,
+            )
+
+    @property
+    def _argreprs(self) -> list[str]:
+        with np.printoptions(threshold=4, edgeitems=2):
+            return [f"tau_rc={self.tau_rc}", f"amplitude={self.amplitude}"]
+
+    @property
+    def _tau(self) -> np.ndarray:
+        """The time constant of the exponential that the Euler steps lie on."""
+        return -self.dt / np.log1p(-np.minimum(self.dt / self.tau_rc, 1 - 1e-12))
+
+    def _change(self, J: Any, voltage: Any) -> Any:
+        return (J - voltage) * _like(J, self.dt / self.tau_rc)
+
+    def _period(self, J: np.ndarray) -> np.ndarray:
+        inverse = np.divide(1.0, J - 1, out=np.full(J.shape, np.inf), where=J > 1)
+        return self._tau * np.log1p(inverse)
+
+    def _current(self, period: Any) -> np.ndarray:
+        return -1 / np.expm1(-period / self._tau)
+
+
+def _like(tensor: Any, values: np.ndarray) -> np.ndarray:
+    """``values`` in the precision of an array of any backend."""
+    return np.asarray(values, getattr(tensor.dtype, "name", tensor.dtype))
+
+
+def _step(
+    neuron_type: _WholeSteps, dt: float, J: Any, voltage: Any
+) -> tuple[Any, dict[str, Any]]:
+    neuron_type._check_dt(dt)
+    spikes, voltage = whole_steps.fire(voltage + neuron_type._change(J, voltage))
+    return spikes * (neuron_type.amplitude / dt), {"voltage": voltage}
+
+
+def _if_rate(neuron_type: NirIF, dt: float, J: Any) -> Any:
+    neuron_type._check_dt(dt)
+    return neuron_type.amplitude * whole_steps.integrator_rate(J, dt)
+
+
+def _lif_rate(neuron_type: NirLIF, dt: float, J: Any) -> Any:
+    neuron_type._check_dt(dt)
+    tau = _like(J, neuron_type._tau)
+    return neuron_type.amplitude * whole_steps.leaky_rate(J, dt, tau, 0.0)
+
+
+register_kernel(NirIF, rate=_if_rate)(_step)
+register_kernel(NirLIF, rate=_lif_rate)(_step)
