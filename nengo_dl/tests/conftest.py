@@ -11,15 +11,15 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 if os.environ.get("KERAS_BACKEND") == "jax":
-    # Keras imports TensorFlow whenever it is installed. Hiding it shows that nothing
-    # on this backend needs it.
+    # Hiding TensorFlow shows that nothing on this backend needs it.
     sys.modules["tensorflow"] = None
 
-    import jax
-    import keras
+    if os.environ.get("JAX_ENABLE_X64") != "0":
+        import jax
+        import keras
 
-    jax.config.update("jax_enable_x64", True)
-    keras.config.set_x64_mode("explicit_x64")
+        keras.config.set_x64_mode("explicit_x64")
+        jax.config.update("jax_enable_x64", True)
 
 
 @pytest.fixture(autouse=True, scope="session")
