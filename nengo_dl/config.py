@@ -34,6 +34,7 @@ class Settings:
     use_loop: bool = True
     surrogate: Any = False
     checkpoint_steps: int | bool | None = None
+    loihi_weights: bool = False
 
 
 def _refuse(name: str, expected: str, value: Any) -> ValidationError:
@@ -115,6 +116,7 @@ _OPTIONS = {
     "use_loop": _Option(_flag),
     "surrogate": _Option(_surrogate),
     "checkpoint_steps": _Option(_segment),
+    "loihi_weights": _Option(_flag),
     "planner": _Option(_unused),
     "sorter": _Option(_unused),
     "simplifications": _Option(_unused),
@@ -172,6 +174,9 @@ def configure_settings(**kwargs: Any) -> None:
     checkpoint_steps : int, False or None
         Training keeps the state once in this many steps, and recomputes the rest. None
         chooses by the length of the sequence, and False never recomputes.
+    loihi_weights : bool
+        If True, connection weights are rounded to the 8 bits of the Loihi chip wherever
+        they are used. Training still changes the unrounded weights.
     planner, sorter, simplifications
         Accepted, with a warning, and without effect.
     """
