@@ -54,6 +54,8 @@ def export(
     write = importlib.import_module(f"{__name__}.{_TARGETS[format]}").export
     _check_options(write, format, options)
     _check_place(path, format)
+    if simulation.trainer is not None and not simulation.trainer.chief:
+        return Export(path, format, None, "only the chief worker writes files.")
     with replacing(path) as staged:
         check: Check = write(simulation, staged, **options)
     if check.error is None:

@@ -9,8 +9,9 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 from nengo.solvers import NoSolver
-from nengo.transforms import SparseMatrix
 
+from nengo_dl import loihi_weights
+from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.network_copy import copy_network
 
 if TYPE_CHECKING:
@@ -141,6 +142,7 @@ def _current(simulation: "Simulation", owners: set[Any]) -> dict[Any, Keywords]:
                 "or infinity. Training diverged: reset, or load earlier parameters.",
                 attr=parameter.name,
             )
+        value = loihi_weights.in_effect(simulation.plan, parameter, value)
         values.setdefault(parameter.owner, {})[parameter.attribute] = np.array(value)
     return values
 
@@ -201,12 +203,9 @@ def _decoded(conn: nengo.Connection, weights: np.ndarray) -> Keywords:
 
 def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
     transform = conn.transform
-    if isinstance(built, SparseMatrix):
-        return nengo.Sparse(transform.shape, indices=built.indices, init=weights)
     if isinstance(transform, nengo.Sparse):
-        matrix = built.copy()
-        matrix.data = weights
-        return nengo.Sparse(transform.shape, init=matrix)
+        indices = np.column_stack(sparse_entries(built)[:2])
+        return nengo.Sparse(transform.shape, indices=indices, init=weights)
     if not isinstance(transform, nengo.Dense):
         return _replaced(transform, init=weights)
     # A learning rule needs a matrix, however small.

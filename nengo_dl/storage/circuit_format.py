@@ -1,0 +1,228 @@
+"""
+A ``Circuit`` as JSON, with no pickle and no code.
+
+The objects are a table in which each refers only to earlier ones. Reading imports
+nothing that the file names: it makes Nengo's classes and ours, Keras layers through
+Keras' own checks, and takes all else from ``custom_objects``.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from nengo.builder import Operator, Signal
+from nengo.exceptions import ValidationError
+from nengo.params import FrozenObject
+from nengo.transforms import ChannelShape
+
+from nengo_dl.config import Settings
+from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.storage import json_values
+from nengo_dl.storage.json_values import Json
+
+FORMAT = "nengo_dl.circuit"
+VERSION = 1
+
+_RECORDS = {cls.__name__: cls for cls in (Circuit, Input, Output, Parameter, Settings)}
+_FAMILIES = (Operator, FrozenObject, ChannelShape)
+_SIGNAL_LISTS = ("sets", "incs", "reads", "updates")
+
+
+def write_circuit(circuit: Circuit, prefix: str) -> Json:
+    """``circuit`` as JSON. The keys of what must be supplied again have ``prefix``."""
+    writer = _Writer(circuit, prefix)
+    writer.write(circuit)
+    names = Counter(entry["name"] for entry in writer.supplied.values())
+    for entry in writer.supplied.values():
+        if names[entry["name"]] > 1 or entry["name"] == "<lambda>":
+            entry["name"] = None
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "supplied": writer.supplied,
+        "objects": writer.table,
+    }
+
+
+def read_circuit(data: Json) -> Circuit:
+    """The inverse of ``write_circuit``, within Keras' scope of custom objects."""
+    if (data.get("format"), data.get("version")) != (FORMAT, VERSION):
+        raise ValidationError(
+            f"expected version {VERSION} of {FORMAT!r}, got version "
+            f"{data.get('version')!r} of {data.get('format')!r}. Upgrade nengo-dl.",
+            attr="circuit",
+        )
+    reader = _Reader(_find_supplied(data["supplied"]))
+    for entry in data["objects"]:
+        reader.table.append(reader.make(entry))
+    return reader.table[-1]
+
+
+def _is_known(cls: type) -> bool:
+    package, *rest = cls.__module__.split(".")
+    return package in ("nengo", "nengo_dl") and "tests" not in rest
+
+
+class _Writer:
+    def __init__(self, circuit: Circuit, prefix: str) -> None:
+        self.places, self.prefix, self.place = circuit.places, prefix, "settings"
+        self.table: list[Json] = []
+        self.supplied: dict[str, Json] = {}
+        # Holding each object stops its id from being reused.
+        self.seen: dict[int, tuple[Any, int]] = {}
+
+    def write(self, value: Any) -> Json:
+        if isinstance(value, np.generic):
+            return value.item()
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return value
+        if isinstance(value, list):
+            return [self.write(item) for item in value]
+        for cls, (tag, write) in json_values.WRITERS.items():
+            if isinstance(value, cls) and getattr(value, "dtype", None) != object:
+                return {tag: write(value, self.write)}
+        if id(value) not in self.seen:
+            self.table.append(self.entry(value))
+            self.seen[id(value)] = value, len(self.table) - 1
+        return {"ref": self.seen[id(value)][1]}
+
+    def entry(self, value: Any) -> Json:
+        if isinstance(value, Signal):
+            return {"signal": json_values.write_signal(value, self.write)}
+        if type(value) in _RECORDS.values():
+            self.place = type(value).__name__.lower()
+            return {"record": type(value).__name__, "fields": self.each(_fields(value))}
+        if isinstance(value, Operator):
+            self.place = self.places.get(value, type(value).__name__)
+        if isinstance(value, _FAMILIES):
+            cls = type(value)
+            name = cls.__name__ if _is_known(cls) else self.write(cls)
+            return {"instance": name, "fields": self.each(_attributes(value))}
+        if (config := _keras_config(value)) is not None:
+            return config
+        return {"supplied": self.supply(value)}
+
+    def each(self, attributes: dict[str, Any]) -> Json:
+        return {name: self.write(value) for name, value in attributes.items()}
+
+    def supply(self, value: Any) -> str:
+        key = stem = f"{self.prefix}/{self.place}"
+        count = 0
+        while key in self.supplied:
+            key = f"{stem}/{(count := count + 1)}"
+        named = hasattr(value, "__name__")
+        name = keras.saving.get_registered_name(value) if named else None
+        what = getattr(value, "__qualname__", f"a {type(value).__name__} object")
+        self.supplied[key] = {"name": name, "description": what}
+        return key
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    fields = {f.name: getattr(record, f.name) for f in dataclasses.fields(record)}
+    if fields.get("owner") is not None:
+        is_parameter = isinstance(record, Parameter)
+        fields["owner"] = str(record.owner) if is_parameter else record.name
+    return fields
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    if isinstance(value, FrozenObject):
+        state = value.__getstate__()
+        return {k: v for k, v in state.items() if k != "_FrozenObject__argreprs"}
+    return {
+        name[1:] if name[1:] in _SIGNAL_LISTS else name: attribute
+        for name, attribute in vars(value).items()
+    }
+
+
+def _keras_config(value: Any) -> Json:
+    name = getattr(value, "__name__", None)
+    if isinstance(name, str) and getattr(keras.activations, name, None) is value:
+        return {"activation": name}
+    # A Lambda layer's config is bytecode, which safe mode refuses to load.
+    if isinstance(value, keras.Layer) and not isinstance(value, keras.layers.Lambda):
+        try:
+            return {"layer": keras.saving.serialize_keras_object(value)}
+        except NotImplementedError:  # it has no get_config
+            return None
+    return None
+
+
+def _find_supplied(wanted: dict[str, Json]) -> dict[str, Any]:
+    found, missing = {}, []
+    for key, entry in wanted.items():
+        keys = [key, entry["name"]] if entry["name"] else [key]
+        values = [keras.saving.get_registered_object(k) for k in keys]
+        found[key] = next((value for value in values if value is not None), None)
+        if found[key] is None:
+            missing.append(f"    {keys[-1]!r}: ...,  # {entry['description']}, in {key}")
+    if missing:
+        raise ValidationError(
+            "the network holds Python code, which a file cannot. Supply it again:\n"
+            "keras.models.load_model(path, custom_objects={\n"
+            + "\n".join([*missing, "})"]),
+            attr="custom_objects",
+        )
+    return found
+
+
+def _descendants(cls: type) -> Iterator[type]:
+    yield cls
+    for child in cls.__subclasses__():
+        yield from _descendants(child)
+
+
+class _Reader:
+    def __init__(self, supplied: dict[str, Any]) -> None:
+        # These define the operators and neuron types that a circuit can have.
+        from nengo_dl import neurons, nir_neurons, tensor_node  # noqa: F401
+
+        self.supplied = supplied
+        self.table: list[Any] = []
+        self.classes = {
+            cls.__name__: cls
+            for family in _FAMILIES
+            for cls in _descendants(family)
+            if _is_known(cls)
+        }
+
+    def read(self, value: Json) -> Any:
+        if isinstance(value, list):
+            return [self.read(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        ((tag, body),) = value.items()
+        if tag == "ref":
+            return self.table[body]
+        return json_values.READERS[tag](body, self.read)
+
+    def make(self, entry: Json) -> Any:
+        if "signal" in entry:
+            return json_values.read_signal(entry["signal"], self.read)
+        if "supplied" in entry:
+            return self.supplied[entry["supplied"]]
+        if "activation" in entry:
+            return keras.activations.get(str(entry["activation"]))
+        if "layer" in entry:
+            return keras.layers.deserialize(entry["layer"])
+        fields = {name: self.read(value) for name, value in entry["fields"].items()}
+        if "record" in entry:
+            return _RECORDS[entry["record"]](**fields)
+        name = entry["instance"]
+        cls = self.classes.get(name) if isinstance(name, str) else self.read(name)
+        if not (isinstance(cls, type) and issubclass(cls, _FAMILIES)):
+            raise ValidationError(
+                f"expected a Nengo class, got {cls or name!r}. The file is damaged or "
+                "from a newer release, or custom_objects holds the wrong object.",
+                attr="circuit",
+            )
+        instance: Any = object.__new__(cls)
+        if isinstance(instance, FrozenObject):
+            instance.__setstate__(fields)
+        else:
+            for name, value in fields.items():
+                setattr(instance, name, value)
+        return instance

@@ -1,0 +1,198 @@
+"""The parameter format: a JSON header, and one array per object and attribute."""
+
+import json
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nengo.exceptions import SimulationError
+
+from nengo_dl.storage.archive import HEADER, Archive, refusal
+
+FORMAT = "nengo_dl.params"
+VERSION = 1
+STATE = "state."
+
+_MAX_HEADER_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Field:
+    """
+    An array that a network has a place for. ``owner`` describes its object.
+
+    One that is ``per_example`` has a value for each minibatch element, and ``shape``
+    is that of one of them. One that is not ``required`` may be absent from a file.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    owner: str
+    per_example: bool = False
+    required: bool = True
+
+
+def to_arrays(
+    values: Mapping[Field, np.ndarray], **extra: Any
+) -> dict[str, np.ndarray]:
+    """What a file holds. ``extra`` goes into its header."""
+    arrays, per_example = {}, []
+    for field, value in values.items():
+        if field.per_example and (value == value[0]).all():
+            value = value[0]
+        elif field.per_example:
+            per_example.append(field.name)
+        arrays[field.name] = np.asarray(value, order="C")
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "objects": {field.name: field.owner for field in values},
+        "per_example": per_example,
+        **extra,
+    }
+    return {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
+
+
+def read_header(archive: Archive) -> dict[str, Any]:
+    """The header of a file in our format, once its version is known to be readable."""
+    entry = archive.entries.get(HEADER)
+    header = None
+    if entry and entry.dtype == np.uint8 and math.prod(entry.shape) <= _MAX_HEADER_BYTES:
+        text = archive.read(HEADER).tobytes()
+        try:
+            header = json.loads(text)
+        except (ValueError, RecursionError):
+            header = None
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise refusal(
+            archive.source,
+            f"has no readable {HEADER!r} array, so save_params did not write it. Its "
+            f"arrays begin {list(archive.entries)[:3]}.",
+        )
+    if header.get("version") != VERSION:
+        raise refusal(
+            archive.source,
+            f"is in version {header.get('version')!r} of the format, and this release "
+            f"reads version {VERSION}. Upgrade nengo-dl.",
+        )
+    defaults = {"objects": {}, "per_example": [], "seeds": {}}
+    for key, default in defaults.items():
+        if not isinstance(header.get(key, default), type(default)):
+            raise refusal(archive.source, f"has a damaged {key!r} in its header.")
+    return {**defaults, **header}
+
+
+def from_archive(
+    archive: Archive, header: Mapping[str, Any], fields: Sequence[Field], batch: int
+) -> dict[Field, np.ndarray]:
+    """
+    The file's value for each field that it has; a leading ``batch`` if per example.
+
+    All names and shapes are checked before any values are read.
+    """
+    _check_names(archive, header, fields)
+    present = [field for field in fields if field.name in archive.entries]
+    rows = {field: _rows(archive, header, field, batch) for field in present}
+    values = {}
+    for field in present:
+        whole = field.per_example and rows[field] == batch
+        first_only = rows[field] is not None and not whole
+        if first_only:
+            warnings.warn(
+                f"{archive.source} has {rows[field]} learned copies of {field.name} "
+                f"({field.owner}), one per minibatch element; using the first.",
+                stacklevel=2,
+            )
+        value = cast(archive, field, archive.read(field.name, first_only))
+        value = value.reshape((batch, *field.shape) if whole else field.shape)
+        if field.per_example:
+            value = np.broadcast_to(value, (batch, *field.shape))
+        values[field] = value
+    return values
+
+
+def cast(archive: Archive, field: Field, value: np.ndarray) -> np.ndarray:
+    """``value`` in the field's dtype, unless it does not fit in that."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = value.astype(field.dtype)
+    if (np.isfinite(value) & ~np.isfinite(result)).any():
+        raise refusal(
+            archive.source,
+            f"has values up to {np.nanmax(abs(value)):.3g} in {field.name} "
+            f"({field.owner}), too large for {field.dtype}. Use a wider dtype.",
+        )
+    return result
+
+
+def _check_names(
+    archive: Archive, header: Mapping[str, Any], fields: Sequence[Field]
+) -> None:
+    known = {HEADER, *(field.name for field in fields)}
+    if not any(name.startswith(STATE) for name in known):
+        known |= {name for name in archive.entries if name.startswith(STATE)}
+    missing = [
+        f"{field.name} ({field.owner})"
+        for field in fields
+        if field.required and field.name not in archive.entries
+    ]
+    unknown = [name for name in archive.entries if name not in known]
+    taus = [name for name in unknown if name.endswith(".log_tau")]
+    extra = [
+        f"{name} ({header['objects'].get(name, 'unknown object')})"
+        for name in unknown
+        if name not in taus
+    ]
+    if missing or extra:
+        found = [f"it lacks {_some(missing)}"] if missing else []
+        found += [f"this network has no place for {_some(extra)}"] if extra else []
+        only_state = all(name.startswith(STATE) for name in missing + extra)
+        raise SimulationError(
+            f"{archive.source} does not fit this network: {'; '.join(found)}. "
+            + (
+                "State loads only with the same neuron types, synapses and probes: "
+                "pass include_state=False."
+                if only_state
+                else "Build the network that wrote it; list_params() shows the names."
+            )
+            + " Nothing was loaded."
+        )
+    if taus:
+        warnings.warn(
+            f"{archive.source} has trained time constants that were not loaded: "
+            f"{_some(taus)}. Set trainable_tau on those objects to use them.",
+            stacklevel=2,
+        )
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
+
+
+def _rows(
+    archive: Archive, header: Mapping[str, Any], field: Field, batch: int
+) -> int | None:
+    """Check an entry. Gives its number of copies, or None if it has no such axis."""
+    entry = archive.entries[field.name]
+    stacked = field.name in header["per_example"] and entry.shape[:1] > (0,)
+    shape = entry.shape[1:] if stacked else entry.shape
+    # Freezing turns a 1 by 1 transform into a scalar, which is the same parameter.
+    scalars = math.prod(shape) == math.prod(field.shape) == 1
+    if entry.dtype.kind not in "biuf" or not (shape == field.shape or scalars):
+        raise refusal(
+            archive.source,
+            f"does not fit this network: {field.name} ({field.owner}) needs numbers "
+            f"of shape {field.shape}, got {entry.dtype} of shape {shape}. Build the "
+            "network that wrote it.",
+        )
+    if stacked and field.name.startswith(STATE) and entry.shape[0] != batch:
+        raise refusal(
+            archive.source,
+            f"has a different state for each of {entry.shape[0]} minibatch elements, "
+            f"and this simulator has {batch}. Match them, or pass include_state=False.",
+        )
+    return entry.shape[0] if stacked else None
