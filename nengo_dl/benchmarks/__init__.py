@@ -1,0 +1,1 @@
+"""Speed and memory beside a peer. Run ``python -m nengo_dl.benchmarks --help``."""

@@ -1,0 +1,92 @@
+"""The benchmarks by name, in sections that each make one table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+from nengo_dl.benchmarks import batched, scaling, simulation
+from nengo_dl.benchmarks.irregular import NETWORKS
+from nengo_dl.benchmarks.jobs import JOBS
+from nengo_dl.benchmarks.workloads import WORKLOADS
+from nengo_dl.tables import Table
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Section:
+    """``measure(name, engine)`` gives rows, whose columns ``legend`` explains."""
+
+    title: str
+    names: tuple[str, ...]
+    measure: Callable[[str, str | None], list[Row]]
+    legend: tuple[str, ...]
+
+    def table(self, rows: list[Row]) -> Table:
+        notes = list(self.legend)
+        if speedups := [row["speedup"] for row in rows if "speedup" in row]:
+            notes.append(
+                f"Speed-up: geometric mean {geometric_mean(speedups):.1f}, "
+                f"lowest {min(speedups):.1f}."
+            )
+        return Table(self.title, rows[0], [row.values() for row in rows], notes)
+
+
+_SIMULATION = (
+    f"us: warm microseconds a step, the best of {simulation.REPEATS} runs of "
+    f"{simulation.WARM_STEPS} steps. mib: peak memory.",
+    "first_s: from Simulator(net) to the end of one simulated second, with the decoder "
+    "cache off. import_s: importing our simulator, before that.",
+    "rms_32: our float32 output's error over that second, relative to Nengo's output. "
+    f"max_64: the largest error in float64, over {simulation.EXACT_STEPS} steps.",
+)
+_CLOSED = ("closed_loop", simulation.STEPPED)
+
+SECTIONS = {
+    "open": Section(
+        "Open-loop workloads",
+        tuple(name for name in WORKLOADS if name not in _CLOSED),
+        simulation.compare,
+        _SIMULATION,
+    ),
+    "closed": Section("Python at every step", _CLOSED, simulation.compare, _SIMULATION),
+    "varied": Section(
+        "Irregular, mixed-neuron and nengo-spa networks",
+        tuple(NETWORKS),
+        simulation.compare,
+        _SIMULATION,
+    ),
+    "batched": Section(
+        "Batched jobs, beside TensorFlow written by hand",
+        tuple(JOBS),
+        batched.compare,
+        (
+            "ms: warm milliseconds a minibatch. ratio: ours over by hand.",
+            "first_s: from Simulator(net) to the end of the first pass over the data.",
+        ),
+    ),
+    "size": Section(
+        "Ensembles of 100 neurons, each decoded into two others",
+        tuple(scaling.SIZES),
+        scaling.by_size,
+        (
+            "build_s: Nengo's builder, as we call it. plan_s: all else up to the end "
+            "of the first step; plan_ms_each divides it by the ensembles.",
+            "ns: warm nanoseconds a neuron and step. mib: peak memory.",
+        ),
+    ),
+    "length": Section(
+        "Memory of long runs", ("memory",), scaling.by_length, ("mib: peak memory.",)
+    ),
+}
+DEFAULT = ("open", "closed", "varied")
+
+
+def select(names: list[str]) -> dict[str, list[str]]:
+    """The benchmarks that ``names`` stand for, by section."""
+    chosen = {
+        key: [name for name in section.names if {"all", key, name} & set(names)]
+        for key, section in SECTIONS.items()
+    }
+    return {key: some for key, some in chosen.items() if some}
