@@ -1,0 +1,1 @@
+"""The ``nengo-dl`` command."""

@@ -1,0 +1,1 @@
+"""Models to try the ``nengo-dl`` command on."""
