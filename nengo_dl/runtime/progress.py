@@ -7,7 +7,6 @@ from typing import Any
 
 import nengo
 from nengo.exceptions import ValidationError
-from nengo.utils.ipython import get_ipython
 from nengo.utils.progress import Progress, ProgressBar
 
 #: Seconds between two drawings. Work that ends sooner draws no default bar at all.
@@ -87,7 +86,8 @@ class Tracker(Progress):
 def _default_bar() -> ProgressBar | None:
     if nengo.rc["progress"]["progress_bar"].lower() in ("false", "none", "off", "no"):
         return None
-    if hasattr(get_ipython(), "kernel"):
+    ipython = sys.modules.get("IPython")
+    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
         return NotebookBar()
     return TerminalBar() if sys.stdout is not None and sys.stdout.isatty() else None
 

@@ -1,0 +1,78 @@
+"""The package's metadata."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+ABOUT = runpy.run_path(str(ROOT / "nengo_dl" / "version.py"))
+
+FEATURES = {
+    "plots": ["matplotlib>=3.9"],
+    "tensorboard": ["tensorboard>=2.20"],
+    "litert": ["ai-edge-litert>=2.4.1"],
+    "onnx": ["onnx", "onnxruntime>=1.20", "tf2onnx>=1.17"],
+    "loihi": ["nengo-loihi>=1.1.0"],
+    "nir": ["nir>=1.0.8"],
+}
+EXAMPLES = [
+    *(package for packages in FEATURES.values() for package in packages),
+    "ipykernel",
+    "mlxtend>=0.23",
+    "nbclient",
+    "nengo-spa>=2.0",
+]
+EXTRAS = {
+    **FEATURES,
+    "iree": ["iree-base-compiler>=3.14", "iree-base-runtime>=3.14"],
+    "jax": ["jax>=0.10"],
+    "gpu": ["tensorflow[and-cuda]"],
+    "docs": [*EXAMPLES, "furo", "myst-nb>=1.1", "sphinx>=8"],
+    "tests": [
+        *EXAMPLES,
+        "pytest>=8,<9",  # Nengo's plugin stops pytest 9 from starting
+        "pytest-xdist",
+        # Nengo's own suite needs the rest.
+        "pytest-allclose",
+        "pytest-plt",
+        "pytest-rng",
+        "setuptools<81",
+    ],
+    "lint": ["import-linter>=2", "mypy>=2.5,<2.6", "ruff>=0.17,<0.18"],
+}
+
+setup(
+    name=ABOUT["name"],
+    version=ABOUT["version"],
+    description="Simulate Nengo networks fast, train them with Keras and deploy them",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    author="The nengo_dl developers",
+    license="MIT",
+    packages=find_packages(include=["nengo_dl*"]),
+    package_data={"": ["data/*", "data/*/*", "*.ini"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "cloudpickle>=3.0",
+        "keras>=3.16",
+        "nengo>=4.1",
+        "numba>=0.61.2",
+        "numpy>=2.0",
+        "progressbar2>=4.4",
+        "scipy>=1.13",
+        "tensorflow>=2.20",
+        "threadpoolctl>=3.5",
+    ],
+    extras_require=EXTRAS,
+    entry_points={
+        "console_scripts": ["nengo-dl = nengo_dl.command.main:main"],
+        "nengo.backends": ["dl = nengo_dl:Simulator"],
+    },
+    classifiers=[
+        "Framework :: Nengo",
+        "Intended Audience :: Science/Research",
+        "Programming Language :: Python :: 3",
+        "Topic :: Scientific/Engineering :: Artificial Intelligence",
+    ],
+)
