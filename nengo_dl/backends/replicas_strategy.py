@@ -1,0 +1,208 @@
+"""Steps under a ``tf.distribute`` strategy, with XLA inside each replica."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.backends.replicas import Program, detached
+from nengo_dl.backends.replicas_tensorflow import (
+    OneDevice,
+    TensorFlowProgram,
+    gradients_of,
+)
+
+
+def _add_up(values: list[Any]) -> list[Any]:
+    """Each value, summed over the replicas."""
+    context = tf.distribute.get_replica_context()
+    return context.all_reduce("SUM", values) if values else []
+
+
+class ReplicatedProgram(TensorFlowProgram):
+    """
+    Each replica computes its rows' gradients in a pure, compiled function.
+
+    The exchanges stay outside that function, since XLA cannot compile them on a CPU.
+    """
+
+    def __init__(self, step: Any, replicas: "Strategy") -> None:
+        self.replicas = replicas
+        super().__init__(step)
+
+    def build(self) -> Any:
+        if self.eager:
+            return super().build()
+        return tf.function(self.run, autograph=False)
+
+    def run(self, batch: Any) -> Any:
+        count, size = batch.extent.shape[0], self.replicas.minibatch_size
+        if count > size:
+            raise ValidationError(
+                f"the replicas share minibatches of at most {size} examples, got {count}.",
+                attr="x",
+            )
+        strategy = self.replicas.strategy
+        results = strategy.run(
+            tf.autograph.experimental.do_not_convert(self._replica), (batch,)
+        )
+        outputs, norms = strategy.experimental_local_results(results)[0]
+        return self.step.report(outputs, norms)
+
+    def _replica(self, batch: Any) -> Any:
+        step, context = self.step, tf.distribute.get_replica_context()
+        index = int(tf.get_static_value(context.replica_id_in_sync_group))
+        size, count = (
+            self.replicas.minibatch_size // self.replicas.count,
+            batch.extent.shape[0],
+        )
+        owned = slice(index * size, (index + 1) * size)
+        rows = slice(owned.start, min(owned.stop, count))
+        changing = [*step.by_row(), *step.shared()]
+        trainable = step.model.trainable_variables if step.trains else []
+        values = [tf.convert_to_tensor(v) for v in (*trainable, *changing)]
+        if rows.start < rows.stop:
+            work = functools.partial(
+                self._work, [*trainable, *changing], len(trainable), rows
+            )
+            work = (
+                work
+                if self.eager
+                else tf.function(work, autograph=False, jit_compile=self.jit)
+            )
+            outcome, gradients, new = work(values, batch)
+            step.record(batch, rows, outcome)
+            outputs = outcome.outputs
+        else:
+            gradients = [tf.zeros_like(v) for v in values[: len(trainable)]]
+            new, outputs = values[len(trainable) :], {}
+        self._merge(changing, new, owned)
+        norms = self._apply(gradients, index) if step.trains else {}
+        return self._gather(
+            outputs, batch, index
+        ) if step.kind == "predict" else {}, norms
+
+    def _work(
+        self,
+        variables: list[Any],
+        trainable: int,
+        rows: slice,
+        values: list[Any],
+        batch: Any,
+    ) -> Any:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(values[:trainable])
+            outcome, new = detached(
+                lambda: self.step.forward(batch, rows), variables, values
+            )
+            if not trainable:
+                return outcome, [], new
+            loss = self.step.model.optimizer.scale_loss(outcome.loss)
+        return outcome, gradients_of(tape, loss, values[:trainable]), new[trainable:]
+
+    def _merge(self, variables: list[Any], values: list[Any], owned: slice) -> None:
+        """Each row from its owner. Other variables as replica 0 has them, as in Keras."""
+        by_row = len(self.step.by_row())
+        mine = np.zeros((self.replicas.minibatch_size, 1), bool)
+        mine[owned] = True
+        parts = []
+        for i, value in enumerate(values):
+            value = value if value.dtype.is_floating else tf.cast(value, "int64")
+            keep = mine if i < by_row else mine[0, 0]
+            parts.append(tf.where(keep, value, tf.zeros_like(value)))
+        for variable, total in zip(variables, _add_up(parts), strict=True):
+            variable.assign(tf.cast(total, variable.dtype))
+
+    def _apply(self, gradients: list[Any], index: int) -> dict[str, Any]:
+        optimizer, norms = self.step.model.optimizer, {}
+        inner = getattr(optimizer, "inner_optimizer", optimizer)
+        if (
+            inner.clipnorm
+            or inner.clipvalue
+            or inner.global_clipnorm
+            or self.step.norms
+        ):
+            # Keras clips each replica's part and then sums. To clip the sum, one
+            # replica hands over all of it.
+            gradients = _add_up(gradients)
+            norms = self.step.measure(gradients)
+            gradients = [tf.zeros_like(g) if index else g for g in gradients]
+        optimizer.apply(gradients, self.step.model.trainable_variables)
+        return norms
+
+    def _gather(
+        self, outputs: dict[str, Any], batch: Any, index: int
+    ) -> dict[str, Any]:
+        graph, context = self.step.model.graph, tf.distribute.get_replica_context()
+        gathered = {}
+        for readout in graph.plan.readouts:
+            probe = readout.output
+            steps = batch.extent.shape[1] if probe.keep_history else 1
+            none = tf.zeros((0, steps, *probe.shape), graph.dtype)
+            shared = (
+                readout.value.constant and outputs and outputs[probe.name].shape[0] == 1
+            )
+            part = none if shared and index else outputs.get(probe.name, none)
+            gathered[probe.name] = context.all_gather(part, axis=0)
+        return gathered
+
+
+class Strategy(OneDevice):
+    """``MirroredStrategy`` or ``MultiWorkerMirroredStrategy``."""
+
+    mirrored = True
+
+    def __init__(self, strategy: Any, minibatch_size: int) -> None:
+        self.strategy, self.minibatch_size = strategy, minibatch_size
+        self.count = strategy.num_replicas_in_sync
+        self.local = len(strategy.extended.worker_devices)
+        self.chief = self.local == self.count or _is_chief(strategy.cluster_resolver)
+
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        return self.strategy.scope()
+
+    def check(self, model: Any) -> None:
+        for owner in (*model.graph.keras_layers, getattr(model, "optimizer", None)):
+            variables = getattr(owner, "weights", getattr(owner, "variables", []))
+            if not all(
+                self.strategy.extended.variable_created_in_scope(v.value)
+                for v in variables
+            ):
+                raise SimulationError(
+                    f"The {type(owner).__name__} {owner.name!r} was made outside the "
+                    "simulator's strategy. Make it inside `with strategy.scope():`."
+                )
+
+    def agree(self, facts: Callable[[], dict[str, int]]) -> None:
+        if self.local == self.count:
+            return
+        mine = facts()
+        row = tf.constant([list(mine.values())], "int64")
+        rows = self.strategy.gather(
+            self.strategy.run(tf.identity, (row,)), axis=0
+        ).numpy()
+        if differ := [
+            name for name, column in zip(mine, rows.T, strict=True) if np.ptp(column)
+        ]:
+            raise SimulationError(
+                f"The workers differ in their {' and '.join(differ)}. Give the network a "
+                "seed, and give every worker the same data, parameter files and backup "
+                "folder."
+            )
+
+    def placeholder(self) -> Any:
+        endless = super().placeholder
+        return self.strategy.distribute_datasets_from_function(lambda _: endless())
+
+    def program(self, step: Any) -> Program:
+        return ReplicatedProgram(step, self)
+
+
+def _is_chief(resolver: Any) -> bool:
+    if "chief" in resolver.cluster_spec().jobs:
+        return bool(resolver.task_type == "chief")
+    return bool(resolver.task_type == "worker" and resolver.task_id == 0)

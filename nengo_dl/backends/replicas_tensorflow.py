@@ -1,0 +1,119 @@
+"""Steps on TensorFlow, on one device."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from nengo_dl.backends.replicas import Program, Replicas
+
+
+def distributed() -> bool:
+    """Whether a strategy is in force."""
+    return bool(tf.distribute.has_strategy())
+
+
+def make(minibatch_size: int) -> Replicas:
+    """The replicas in force."""
+    if not distributed():
+        return OneDevice()
+    from nengo_dl.backends.replicas_strategy import Strategy
+
+    return Strategy(tf.distribute.get_strategy(), minibatch_size)
+
+
+def gradients_of(tape: Any, loss: Any, sources: list[Any]) -> list[Any]:
+    """The gradients, with zeros where there are none, as on JAX."""
+    gradients = tape.gradient(loss, sources)
+    if all(gradient is None for gradient in gradients):
+        warnings.warn(
+            "The loss has no gradient with respect to any trainable parameter, so fit "
+            "will change nothing. Check that the loss is differentiable, and that its "
+            "probes depend on something trainable.",
+            stacklevel=2,
+        )
+    return [
+        tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)
+        for source, gradient in zip(sources, gradients, strict=True)
+    ]
+
+
+class TensorFlowProgram(Program):
+    """A step as a ``tf.function``, traced once for each shape of minibatch."""
+
+    def __init__(self, step: Any) -> None:
+        self.step, model = step, step.model
+        asked = model.jit_asked
+        self.optional = asked is None and step.kind != "predict"
+        self.eager = model.run_eagerly
+        self.jit = model.graph.compile_outside if asked is None else asked
+        self.jit = self.jit and model.graph.supports_jit and not self.eager
+        self.function = self.build()
+
+    def build(self) -> Any:
+        """The function of a minibatch."""
+        if self.eager:
+            return lambda batch: self.run(tf.nest.map_structure(tf.constant, batch))
+        return tf.function(self.run, autograph=False, jit_compile=self.jit)
+
+    def run(self, batch: Any) -> Any:
+        """One step."""
+        step, rows, norms = self.step, slice(None), {}
+        if step.trains:
+            optimizer, variables = step.model.optimizer, step.model.trainable_variables
+            with tf.GradientTape() as tape:
+                outcome = step.forward(batch, rows)
+                loss = optimizer.scale_loss(outcome.loss)
+            gradients = gradients_of(tape, loss, [v.value for v in variables])
+            norms = step.measure(gradients)
+            optimizer.apply(gradients, variables)
+        else:
+            outcome = step.forward(batch, rows)
+        step.record(batch, rows, outcome)
+        return step.report(outcome.outputs, norms)
+
+    def __call__(self, batch: Any) -> Any:
+        optional, self.optional = self.optional and self.jit, False
+        try:
+            return self.function(batch)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            # XLA cannot compile every loss or metric, and says so before it runs any.
+            if not optional:
+                raise
+        self.jit = False
+        self.function = self.build()
+        return self.function(batch)
+
+    def trace(self, batch: Any) -> None:
+        if not self.eager:
+            self.function.get_concrete_function(
+                tf.nest.map_structure(tf.constant, batch)
+            )
+
+    def for_keras(
+        self, drive: Callable[[Callable[[Any], Any]], Any]
+    ) -> Callable[..., Any]:
+        return lambda iterator: drive(self)
+
+
+class OneDevice(Replicas):
+    """No distribution."""
+
+    def placeholder(self) -> Any:
+        return tf.data.Dataset.from_tensors([0.0]).repeat()
+
+    def program(self, step: Any) -> Program:
+        return TensorFlowProgram(step)
+
+    def pullback(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def both(inputs: list[Any], weights: list[Any]) -> Any:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(inputs)
+                outputs = function(inputs)
+            if weights is None:
+                return outputs, []
+            gradients = tape.gradient(outputs, inputs, weights, "zero")
+            return outputs, [tf.convert_to_tensor(g) for g in gradients]
+
+        return tf.function(both, autograph=False)

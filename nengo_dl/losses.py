@@ -1,0 +1,101 @@
+"""Losses that suit probes: values of shape (batch, steps, ...)."""
+
+import math
+import numbers
+from typing import Any
+
+import keras
+from keras import ops
+from nengo.exceptions import ValidationError
+
+__all__ = ["Regularize", "nan_mse"]
+
+
+@keras.saving.register_keras_serializable("nengo_dl")
+def nan_mse(y_true: Any, y_pred: Any) -> Any:
+    """
+    The mean squared error, where a NaN target means "any value will do".
+
+    Such an element adds no error and no gradient, but still counts in the mean.
+    """
+    return ops.mean(nan_squares(y_true, y_pred))
+
+
+def nan_squares(y_true: Any, y_pred: Any) -> Any:
+    """The terms of `nan_mse`, for ``fit`` to weight by example before their mean."""
+    y_pred = ops.convert_to_tensor(y_pred)
+    y_true = ops.cast(y_true, y_pred.dtype)
+    return ops.square(ops.where(ops.isnan(y_true), 0, y_pred - y_true))
+
+
+@keras.saving.register_keras_serializable("nengo_dl")
+class Regularize(keras.losses.Loss):
+    """
+    The mean norm of a probed value, such as weights or firing rates.
+
+    The target is ignored, but one of rank 3 must be given, such as zeros of shape
+    ``(examples, 1, 1)``. Where the value is zero, the gradient is zero too.
+
+    Parameters
+    ----------
+    order
+        A positive number, ``numpy.inf``, or ``"euclidean"`` or ``"fro"`` for 2.
+    axis
+        The axis along which to take the norm, counted from after batch and time, or a
+        pair of axes for a matrix norm. None takes each step's value as one vector.
+    """
+
+    def __init__(self, order: Any = 2, axis: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.order, self.axis = order, axis
+        if order not in ("euclidean", "fro") and not (
+            isinstance(order, numbers.Real) and float(order) > 0
+        ):
+            raise ValidationError(
+                f'expected a positive number, "euclidean" or "fro", got {order!r}.',
+                attr="order",
+                obj=self,
+            )
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        """The mean norm of each example and step."""
+        axes = self._axes(len(y_pred.shape) - 2)
+        if isinstance(self.axis, list | tuple) and not isinstance(self.order, str):
+            norms = ops.norm(y_pred, self.order, axes)
+        else:
+            order = 2 if isinstance(self.order, str) else self.order
+            norms = _vector_norm(y_pred, order, axes)
+        rest = tuple(range(2, len(norms.shape)))
+        return ops.mean(norms, rest) if rest else norms
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        if self.axis is None:
+            return tuple(range(2, 2 + rank))
+        axes = self.axis if isinstance(self.axis, list | tuple) else [self.axis]
+        if not all(isinstance(a, numbers.Integral) and -rank <= a < rank for a in axes):
+            raise ValidationError(
+                f"the probed value has {rank} axes after batch and time, got "
+                f"{self.axis!r}.",
+                attr="axis",
+                obj=self,
+            )
+        return tuple(2 + a % rank for a in axes)
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {**super().get_config(), "order": self.order, "axis": self.axis}
+
+
+def _vector_norm(x: Any, order: float, axes: tuple[int, ...]) -> Any:
+    if order == math.inf:
+        return ops.max(ops.abs(x), axes)
+    # A root has an infinite slope at 0, which silent neurons would turn into NaN.
+    total = ops.sum(_power(ops.abs(x), order), axes)
+    return _power(total, 1 / order)
+
+
+def _power(x: Any, exponent: float) -> Any:
+    if exponent == 1:
+        return x
+    zero = ops.equal(x, 0)
+    return ops.where(zero, 0, ops.where(zero, 1, x) ** exponent)

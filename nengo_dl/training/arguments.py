@@ -1,0 +1,115 @@
+"""From the data arguments of ``fit``, ``evaluate`` and ``predict`` to sources."""
+
+import numbers
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.training import sources
+from nengo_dl.training.examples import (
+    Examples,
+    read_inputs,
+    with_class_weights,
+    with_targets,
+)
+
+
+def drop_batch_size(options: dict[str, Any], minibatch_size: int) -> None:
+    """Remove the arguments that would set another minibatch size."""
+    for name in ("batch_size", "validation_batch_size"):
+        if options.pop(name, None) is not None:
+            warnings.warn(
+                f"{name} is ignored: the simulator has minibatch_size={minibatch_size}, "
+                "which is set when it is made.",
+                stacklevel=4,
+            )
+
+
+def step_limit(value: Any, argument: str) -> int | None:
+    """A number of minibatches, or None for all."""
+    if value is None or (isinstance(value, numbers.Integral) and int(value) > 0):
+        return value and int(value)
+    raise ValidationError(
+        f"expected a positive integer or None, got {value!r}.", argument
+    )
+
+
+def read(
+    simulation: Any,
+    method: str,
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    n_steps: int | None = None,
+    class_weight: Any = None,
+) -> Examples | sources.Source:
+    """Arrays, checked now, or a stream, whose items are checked as they come."""
+    if not sources.is_stream(x):
+        examples = read_inputs(simulation, x, n_steps, method)
+        examples = with_targets(simulation, examples, y, sample_weight, method)
+        return with_class_weights(examples, class_weight, method)
+    if n_steps is not None:
+        raise SimulationError(
+            "n_steps cannot be given with a generator or dataset. Each item's length is "
+            'that of its inputs, or of its "n_steps" entry.'
+        )
+    if y is not None or sample_weight is not None:
+        raise ValidationError(
+            "a generator or dataset must yield its own targets and sample weights, as "
+            "(x, y) or (x, y, sample_weight).",
+            attr=f"{method}.y",
+        )
+
+    def item(value: Any) -> Examples:
+        return with_class_weights(
+            sources.read_item(simulation, value, method), class_weight, method
+        )
+
+    return sources.from_stream(x, item)
+
+
+def read_validation(
+    simulation: Any, data: Any, steps: int | None, n_steps: int | None
+) -> Examples | sources.Source:
+    """The ``validation_data`` of ``fit``."""
+    method = "Simulator.fit.validation_data"
+    if isinstance(data, Iterator) and steps is None:
+        data = list(data)  # every epoch needs it again
+        return sources.from_stream(
+            data, lambda i: sources.read_item(simulation, i, method)
+        )
+    if sources.is_stream(data):
+        return read(simulation, method, data)
+    if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
+        raise ValidationError(
+            "expected (x, y), (x, y, sample_weight), a dataset or a generator, got "
+            f"{type(data).__name__}.",
+            attr=method,
+        )
+    x, y, weight = (*data, None)[:3]
+    return read(simulation, method, x, y, weight, None if _has_inputs(x) else n_steps)
+
+
+def _has_inputs(x: Any) -> bool:
+    return x is not None and not (isinstance(x, dict | list | tuple) and len(x) == 0)
+
+
+def split(data: Any, fraction: Any) -> tuple[Examples, Examples]:
+    """The examples to train on, and the last ``fraction`` to validate on."""
+    argument = "Simulator.fit.validation_split"
+    if not isinstance(data, Examples):
+        raise ValidationError(
+            "only arrays can be split. With a generator or dataset, give validation_data.",
+            attr=argument,
+        )
+    valid = isinstance(fraction, numbers.Real) and 0 < float(fraction) < 1
+    cut = int(data.count * (1 - fraction)) if valid else 0
+    if not 0 < cut < data.count:
+        raise ValidationError(
+            f"expected a fraction that leaves some of the {data.count} examples on each "
+            f"side, got {fraction!r}.",
+            attr=argument,
+        )
+    return data.take(slice(cut)), data.take(slice(cut, None))

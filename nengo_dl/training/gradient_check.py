@@ -1,0 +1,142 @@
+"""``check_gradients``: automatic differentiation against central differences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.backends.replicas import Replicas, detached
+from nengo_dl.runtime import feeds
+from nengo_dl.training.examples import Batch, read_inputs
+from nengo_dl.training.steps import simulate
+
+_NUDGES = {"float16": 2.0**-5, "float32": 2.0**-10, "float64": 2.0**-20}
+_LARGEST_JACOBIAN = 10**8
+_METHOD = "Simulator.check_gradients"
+
+
+def check_gradients(
+    simulation: Any,
+    replicas: Replicas,
+    inputs: Any,
+    outputs: Any,
+    atol: float,
+    rtol: float,
+) -> dict[Any, dict[str, list[np.ndarray]]]:
+    """The Jacobians, of shape (outputs, inputs), of each probe by each input node."""
+    circuit, graph, dtype = (
+        simulation.circuit,
+        simulation.graph,
+        simulation.settings.dtype,
+    )
+    probes = _chosen(circuit.outputs, outputs)
+    given, count, n_steps = {}, simulation.minibatch_size, 2 * simulation.unroll
+    if inputs is not None:
+        examples = read_inputs(simulation, inputs, None, _METHOD)
+        given, count, n_steps = dict(examples.inputs), examples.count, examples.n_steps
+    xs = [
+        np.array(given.get(p, np.zeros((count, n_steps, p.size))), dtype)
+        for p in circuit.inputs
+    ]
+    extent = np.zeros((count, n_steps, 0), dtype)
+
+    def function(values: list[Any]) -> list[Any]:
+        # Detached, so that no evaluation learns online or moves a statistic.
+        batch = Batch(extent, tuple(values), {}, {})
+        found, _ = detached(
+            lambda: simulate(graph, batch, slice(None), True, False), [], []
+        )
+        return [found[probe.name] for probe in probes]
+
+    _check_size(xs, probes, count * n_steps)
+    pullback = replicas.pullback(function)
+
+    def evaluate(values: list[np.ndarray], weights: Any = None) -> Any:
+        simulation.hosts.reset(simulation.seed)  # the same noise every time
+        with simulation.hosts.reraising():
+            return [
+                [np.asarray(a) for a in arrays] for arrays in pullback(values, weights)
+            ]
+
+    simulation.store.reset_state()
+    analytic, numeric = _analytic(evaluate, xs), _numeric(evaluate, xs, _NUDGES[dtype])
+    simulation.hosts.reset(simulation.seed)
+    results = {}
+    for probe, by_ad, by_nudge in zip(probes, analytic, numeric, strict=True):
+        for port, a, n in zip(circuit.inputs, by_ad, by_nudge, strict=True):
+            _compare(a, n, atol, rtol, f"{probe.owner} with respect to {port.owner}")
+        results[probe.owner] = {"analytic": by_ad, "numeric": by_nudge}
+    return results
+
+
+def _chosen(ports: Any, outputs: Any) -> list[Any]:
+    if outputs is None:
+        return list(ports)
+    keys = outputs if isinstance(outputs, list | tuple) else [outputs]
+    return list(
+        feeds.by_port(dict.fromkeys(keys, 0), ports, "probe", f"{_METHOD}.outputs")
+    )
+
+
+def _check_size(xs: list[np.ndarray], probes: list[Any], values: int) -> None:
+    entries = sum(x.size for x in xs) * values * sum(p.signal.size for p in probes)
+    if not 0 < entries <= _LARGEST_JACOBIAN:
+        raise ValidationError(
+            f"the Jacobians must have from 1 to {_LARGEST_JACOBIAN:,} entries, got "
+            f"{entries:,}. They are of the probes by the input nodes, for every example "
+            "and step.",
+            attr=f"{_METHOD}.inputs",
+        )
+
+
+def _analytic(
+    evaluate: Callable[..., Any], xs: list[np.ndarray]
+) -> list[list[np.ndarray]]:
+    weights = [np.zeros_like(y) for y in evaluate(xs)[0]]
+    jacobians = []
+    for weight in weights:
+        rows = []
+        for index in range(weight.size):
+            weight.flat[index] = 1
+            rows.append(
+                [g.ravel() for g in evaluate(xs, [w.copy() for w in weights])[1]]
+            )
+            weight.flat[index] = 0
+        jacobians.append([np.array(by_input) for by_input in zip(*rows, strict=True)])
+    return jacobians
+
+
+def _numeric(
+    evaluate: Callable[..., Any], xs: list[np.ndarray], nudge: float
+) -> list[list[np.ndarray]]:
+    jacobians = [
+        [np.zeros((y.size, x.size), x.dtype) for x in xs] for y in evaluate(xs)[0]
+    ]
+    for which, x in enumerate(xs):
+        for index in range(x.size):
+            above, below = x.copy(), x.copy()
+            above.flat[index] += nudge
+            below.flat[index] -= nudge
+            high, low = (
+                evaluate([*xs[:which], v, *xs[which + 1 :]])[0] for v in (above, below)
+            )
+            for by_input, a, b in zip(jacobians, high, low, strict=True):
+                by_input[which][:, index] = (a - b).ravel() / (above - below).flat[
+                    index
+                ]
+    return jacobians
+
+
+def _compare(a: np.ndarray, n: np.ndarray, atol: float, rtol: float, what: str) -> None:
+    if np.isnan(a).any() or np.isnan(n).any():
+        raise SimulationError(f"The gradient of {what} holds NaN.")
+    wrong = np.abs(a - n) >= atol + rtol * np.abs(n)
+    if wrong.any():
+        worst = np.argmax(np.abs(a - n) * wrong)
+        raise SimulationError(
+            f"The gradient of {what} differs from finite differences in {wrong.sum()} of "
+            f"{wrong.size} entries, at worst {a.flat[worst]:g} against {n.flat[worst]:g}. "
+            "Rounding (try dtype='float64'), a kink such as a neuron's threshold, a "
+            "Python node or a surrogate gradient can each cause this."
+        )

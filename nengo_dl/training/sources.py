@@ -1,0 +1,200 @@
+"""Where minibatches come from: arrays, ``PyDataset``, ``tf.data`` and generators."""
+
+import collections
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from nengo.exceptions import ValidationError
+
+from nengo_dl.training.examples import Examples, read_inputs, with_targets
+
+Shuffle = np.random.Generator | None
+
+
+@dataclass(frozen=True)
+class Source:
+    """``start`` begins a pass over the data, which has ``length`` minibatches if known."""
+
+    start: Callable[[Shuffle], Iterable[Examples]]
+    length: int | None
+    restarts: bool = True
+
+
+def is_stream(x: Any) -> bool:
+    """Whether ``x`` yields minibatches, rather than holding arrays."""
+    if isinstance(x, Iterator | keras.utils.PyDataset) or hasattr(x, "element_spec"):
+        return True
+    arrays = isinstance(x, Mapping | list | tuple | str | bytes) or hasattr(x, "shape")
+    return isinstance(x, Iterable) and not arrays
+
+
+def from_arrays(examples: Examples, size: int, by_batch: bool = False) -> Source:
+    """Minibatches of ``size``, then the rest. ``by_batch`` shuffles only their order."""
+    starts = range(0, examples.count, size)
+
+    def start(rng: Shuffle) -> Iterator[Examples]:
+        if rng is None or by_batch:
+            order = starts if rng is None else rng.permutation(starts)
+            return (examples.take(slice(i, i + size)) for i in order)
+        shuffled = rng.permutation(examples.count)
+        return (examples.take(shuffled[i : i + size]) for i in starts)
+
+    return Source(start, len(starts))
+
+
+def from_stream(stream: Any, read: Callable[[Any], Examples]) -> Source:
+    """The items of ``stream``, each checked by ``read`` when its turn comes."""
+    if isinstance(stream, keras.utils.PyDataset):
+        return Source(
+            lambda rng: (read(i) for i in _items(stream, rng)), stream.num_batches
+        )
+    if isinstance(stream, Iterator):
+        return Source(lambda _: map(read, stream), None, restarts=False)
+    if hasattr(stream, "element_spec") and not hasattr(stream, "as_numpy_iterator"):
+        raise ValidationError(
+            "got a dataset that is already distributed. Pass the tf.data.Dataset of "
+            "whole minibatches: the simulator shares out each one.",
+            attr="x",
+        )
+    try:
+        length = len(stream)
+    except TypeError:  # unknown or endless
+        length = None
+    return Source(lambda _: map(read, stream), length)
+
+
+def read_item(simulation: Any, item: Any, method: str) -> Examples:
+    """One item of a stream: ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, sample_weight)``."""
+    parts = item if isinstance(item, tuple | list) else (item,)
+    if not 1 <= len(parts) <= 3:
+        raise ValidationError(
+            f"each item must be (x,), (x, y) or (x, y, sample_weight), got {len(parts)} "
+            "parts. Put several inputs in a dict or tuple of their own.",
+            attr=f"{method}.x",
+        )
+    x, y, weight = (*parts, None, None)[:3]
+    steps = None
+    if isinstance(x, Mapping) and "n_steps" in x:
+        steps, x = x["n_steps"], {k: v for k, v in x.items() if k != "n_steps"}
+    elif isinstance(x, tuple | list) and len(x) == len(simulation.circuit.inputs) + 1:
+        steps, x = x[-1], tuple(x[:-1])
+    examples = read_inputs(simulation, x, _length(steps, method), method)
+    if not examples.inputs and np.ndim(steps) == 2:
+        examples = Examples(len(np.asarray(steps)), examples.n_steps, {})
+    if method.endswith("predict"):
+        return examples
+    return with_targets(simulation, examples, y, weight, method)
+
+
+def _length(steps: Any, method: str) -> int | None:
+    if steps is None:
+        return None
+    values = np.unique(np.asarray(steps))
+    if len(values) != 1 or values[0] != int(values[0]):
+        raise ValidationError(
+            f'"n_steps" must be one whole number for the minibatch, got {values}.',
+            attr=f"{method}.x",
+        )
+    return int(values[0])
+
+
+def _items(dataset: Any, rng: Shuffle) -> Iterator[Any]:
+    """One pass over a ``PyDataset``, with its hooks and its workers."""
+    dataset.on_epoch_begin()
+    count = dataset.num_batches
+    order: Iterable[int] = itertools.count() if count is None else range(count)
+    if rng is not None and count is not None:
+        order = rng.permutation(count).tolist()
+    try:
+        if dataset.workers > 0 and dataset.use_multiprocessing:
+            pool = ProcessPoolExecutor(dataset.workers, None, _adopt, (dataset,))
+            yield from _prefetched(pool, _fetch, order, dataset.max_queue_size)
+        elif dataset.workers > 1:
+            threads = ThreadPoolExecutor(dataset.workers)
+            yield from _prefetched(
+                threads, dataset.__getitem__, order, dataset.max_queue_size
+            )
+        else:
+            yield from (dataset[index] for index in order)
+    finally:
+        dataset.on_epoch_end()
+
+
+# In a worker process, the dataset that it serves: it is sent once, not with each index.
+_ADOPTED: list[Any] = []
+
+
+def _adopt(dataset: Any) -> None:
+    _ADOPTED[:] = [dataset]
+
+
+def _fetch(index: int) -> Any:
+    return _ADOPTED[0][index]
+
+
+def _prefetched(
+    pool: Executor, fetch: Callable[[int], Any], order: Iterable[int], ahead: int
+) -> Iterator[Any]:
+    pending: collections.deque[Future[Any]] = collections.deque()
+    try:
+        for index in order:
+            pending.append(pool.submit(fetch, index))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Feed:
+    """
+    The minibatches of each epoch, handed out one at a time.
+
+    With ``steps``, an epoch has that many. If ``cycle``, it then goes on where the last
+    one ended, and the data starts over when it runs out.
+    """
+
+    def __init__(self, source: Source, steps: int | None, cycle: bool = False) -> None:
+        self.source, self.cycle = source, cycle and steps is not None
+        limits = [steps] if self.cycle else [steps, source.length]
+        self.length = min((n for n in limits if n is not None), default=None)
+        self._rng: Shuffle = None
+        self._pass: Iterator[Examples] | None = None
+        self._peeked: Examples | None = None
+
+    def begin(self, rng: Shuffle = None) -> None:
+        """Start an epoch, in which any new pass is shuffled by ``rng``."""
+        self._rng = rng
+        if self.source.restarts and not self.cycle:
+            self.close()
+
+    def peek(self) -> Examples | None:
+        """The next minibatch, without using it up, or None at the end."""
+        if self._peeked is None and self._pass is not None:
+            self._peeked = next(self._pass, None)
+            if self._peeked is None and self.cycle and self.source.restarts:
+                self.close()
+        if self._pass is None:
+            self._pass = iter(self.source.start(self._rng))
+            self._peeked = next(self._pass, None)
+        return self._peeked
+
+    def __iter__(self) -> "Feed":
+        return self
+
+    def __next__(self) -> Examples:
+        examples, self._peeked = self.peek(), None
+        if examples is None:
+            raise StopIteration
+        return examples
+
+    def close(self) -> None:
+        """End the pass in progress, and any workers that it has."""
+        if isinstance(self._pass, Generator):
+            self._pass.close()
+        self._pass = self._peeked = None
