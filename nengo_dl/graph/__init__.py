@@ -1,0 +1,1 @@
+"""The insides of ``TensorGraph``: its arguments, its saved state, and its calls."""

@@ -1,0 +1,247 @@
+"""The Keras layer that simulates a network."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops
+
+from nengo_dl import backends
+from nengo_dl.backends import Tensor, Values
+from nengo_dl.graph.inputs import batch_and_length, check_shapes
+from nengo_dl.graph.simulation import GraphSimulation
+from nengo_dl.plan.plan import Plan
+from nengo_dl.storage import keras_files
+
+__all__ = ["TensorGraph"]
+
+
+@keras.saving.register_keras_serializable(package="nengo_dl")
+class TensorGraph(keras.Layer):
+    """
+    A Nengo network as a Keras layer: ``sim.tensor_graph``.
+
+    It is called on a list with one (batch, steps, size) tensor per input node, and then
+    ``n_steps``, as made by `build_inputs`. It returns one (batch, steps, ...) tensor
+    per probe, and then the number of steps run. The layer compiles its own loop, and
+    can be differentiated once, eagerly or within any compiled function.
+
+    A batch of up to ``minibatch_size`` starts from the first rows of the saved state. A
+    larger one starts from the initial state, and can neither be stateful nor learn.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        hosts: Any,
+        minibatch_size: int,
+        seed: int,
+        unroll: int = 1,
+        device: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        settings = plan.circuit.settings
+        backends.current().check_dtype(settings.dtype)
+        super().__init__(**{**kwargs, "dtype": settings.dtype, "autocast": False})
+        self.plan, self.hosts = plan, hosts
+        self.minibatch_size, self.seed, self.unroll = (
+            int(minibatch_size),
+            int(seed),
+            int(unroll),
+        )
+        self.device, self._device = device, backends.find_device(device)
+        self.inference_only, self.use_loop = settings.inference_only, settings.use_loop
+        self.keras_layers: list[keras.Layer] = []
+        self.core: Any = None
+
+    def build(self, input_shape: Any = None) -> None:
+        """Make the parameters and the saved state, and build TensorNodes' layers."""
+        if self.core is not None:
+            return
+        on_gpu = self._device.startswith("gpu") if self._device else backends.has_gpu()
+        with self.scope(), backends.current().eagerly():
+            core = GraphSimulation(
+                self.plan,
+                self.hosts,
+                self.minibatch_size,
+                self.seed,
+                self.unroll,
+                on_gpu,
+                self._add,
+            )
+        self.keras_layers = list({id(x): x for x in core.layer_of.values()}.values())
+        self.supports_jit = core.compilable
+        self.core = core
+
+    def ensure_built(self) -> None:
+        """Build the layer, unless that is done."""
+        if not self.built:
+            self.build(None)
+
+    def _add(
+        self,
+        name: str,
+        shape: Any,
+        dtype: str,
+        value: Callable[[], Any],
+        trainable: bool = False,
+    ) -> Any:
+        return self.add_weight(
+            name=name.replace("/", "_"),
+            shape=tuple(map(int, shape)),
+            dtype=dtype,
+            initializer=lambda shape, dtype: ops.convert_to_tensor(value(), dtype),
+            trainable=trainable,
+            autocast=False,
+        )
+
+    @property
+    def io_names(self) -> dict[Any, str]:
+        """The name of each input node and probe."""
+        circuit = self.plan.circuit
+        return {port.owner: port.name for port in (*circuit.inputs, *circuit.outputs)}
+
+    @property
+    def banks(self) -> list[Any]:
+        """The variable of each of the plan's banks."""
+        return self.core.banks if self.core else []
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The (minibatch, size) variable of each state buffer, by name."""
+        return self.core.saved.variables if self.core else {}
+
+    @property
+    def step_count(self) -> Any:
+        """The variable that counts the steps of stateful calls."""
+        return self.core.saved.step_count if self.core else None
+
+    @property
+    def noise_seed(self) -> Any:
+        """The variable that seeds random spikes and random layers."""
+        return self.core.noise_seed if self.core else None
+
+    @property
+    def layer_of(self) -> dict[Any, keras.Layer]:
+        """The Keras layer of each TensorNode's operator that has one."""
+        return self.core.layer_of if self.core else {}
+
+    @property
+    def compile_outside(self) -> bool:
+        """Whether a model that holds this layer runs best with ``jit_compile=True``."""
+        return bool(self.core) and self.core.whole
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Within this, work runs on the layer's device, with full-precision products."""
+        with backends.device_scope(self._device), backends.current().full_precision():
+            yield
+
+    def reset_noise(self, seed: int) -> None:
+        """Make random spikes and random layers start again, from ``seed``."""
+        self.seed = int(seed)
+        self.core.reset_noise(self.seed)
+
+    def settle(self, shift: bool = True) -> None:
+        """
+        Add what ``fit`` changed to the state of weights that also learn online.
+
+        With ``shift=False``, declare instead that the state already includes it.
+        """
+        self.core.saved.settle(shift)
+
+    def build_inputs(self) -> tuple[dict[Any, Any], Any]:
+        """A Keras input for each input node, and one for ``n_steps``."""
+        make = partial(keras.Input, dtype=self.dtype)
+        nodes = {
+            node if node.owner is None else node.owner: make(
+                (None, node.size), name=node.name
+            )
+            for node in self.plan.circuit.inputs
+        }
+        return nodes, keras.Input((1,), dtype="int32", name="n_steps")
+
+    def compute_output_spec(
+        self, inputs: Sequence[Any], *args: Any, **kwargs: Any
+    ) -> list[Any]:
+        """The shapes and types of the results, without tracing the step."""
+        check_shapes(self.plan.circuit, inputs)
+        batch = inputs[-1].shape[0]
+        steps = next((x.shape[1] for x in inputs if len(x.shape) == 3), None)
+        probes = [
+            (batch, steps if r.output.keep_history else 1, *map(int, r.output.shape))
+            for r in self.plan.readouts
+        ]
+        specs = [keras.KerasTensor(shape, self.dtype) for shape in probes]
+        return [*specs, keras.KerasTensor((batch,), "int32")]
+
+    def call(
+        self,
+        inputs: Sequence[Tensor],
+        training: bool | None = None,
+        stateful: bool = False,
+        first_row: int = 0,
+    ) -> list[Tensor]:
+        """
+        Simulate. Weights learned online are always kept; other state, if ``stateful``.
+
+        ``first_row`` is where a replica's share begins in the whole minibatch.
+        """
+        check_shapes(self.plan.circuit, inputs)
+        batch, length = batch_and_length(self.plan.circuit, inputs, self.unroll)
+        stateful = stateful and self.plan.circuit.settings.stateful
+        with backends.device_scope(self._device):
+            outputs, losses = self.core.call(
+                inputs[:-1], batch, length, bool(training), stateful, first_row
+            )
+        for loss in losses:
+            self.add_loss(loss)
+        return [*outputs, ops.broadcast_to(ops.cast(length, "int32"), (batch,))]
+
+    def pack(self) -> Values:
+        """The current parameters, in the form that `simulate` reads."""
+        return self.core.step.pack(self.core.sources())
+
+    def initial_state(self, batch: Any) -> Values:
+        """The state of ``batch`` examples at time 0, for `simulate`."""
+        return self.core.initial_state(batch)
+
+    def simulate(
+        self,
+        packed: Values,
+        state: Values,
+        inputs: Sequence[Tensor],
+        training: bool = False,
+        portable: bool = False,
+    ) -> tuple[Values, list[Tensor]]:
+        """
+        The pure form of a call, which touches no variable: the new state, and probes.
+
+        ``inputs`` has a tensor per input node; with no such node, one of shape (batch,
+        steps, 0). ``portable`` keeps to operations that other runtimes can load.
+        """
+        return self.core.simulate(packed, state, inputs, training, portable)
+
+    def get_config(self) -> dict[str, Any]:
+        """What rebuilds the layer: the built operators, and never the plan."""
+        return keras_files.graph_config(self)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TensorGraph":
+        """Plan the stored operators again."""
+        graph = cls(**keras_files.graph_arguments(config))
+        graph.ensure_built()
+        return graph
+
+    def save_own_variables(self, store: Any) -> None:
+        """Write the parameters by name, so that they load at any minibatch size."""
+        self.ensure_built()
+        self.settle()
+        keras_files.save_variables(self, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Read what `save_own_variables` wrote."""
+        keras_files.load_variables(self, store)
+        self.settle(shift=False)
