@@ -6,6 +6,8 @@ from typing import Any
 
 import keras
 
+_CONFIGURED = (keras.Initializer, keras.Regularizer, keras.constraints.Constraint)
+
 
 def _parts(layer: keras.Layer) -> Iterator[Any]:
     """The classes and functions that ``layer`` is made of, at any depth."""
@@ -15,9 +17,7 @@ def _parts(layer: keras.Layer) -> Iterator[Any]:
             yield from _parts(part)
         elif inspect.isfunction(part):
             yield part
-        elif isinstance(part, keras.Regularizer | keras.constraints.Constraint):
-            yield type(part)
-        elif isinstance(part, keras.Initializer):
+        elif isinstance(part, _CONFIGURED):
             yield type(part)
 
 
@@ -29,5 +29,11 @@ def blank_copy(layer: keras.Layer) -> keras.Layer:
     users' unregistered classes, so we tell it about all that the layer holds.
     """
     known = {part.__name__: part for part in _parts(layer)}
+    config = layer.get_config()
+    if (
+        inspect.isfunction(getattr(layer, "activation", None))
+        and "activation" in config
+    ):
+        config["activation"] = layer.activation  # it may be a lambda, with no name
     with keras.saving.custom_object_scope(known):
-        return type(layer).from_config(layer.get_config())
+        return type(layer).from_config(config)

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import keras
+import numpy as np
 from nengo.exceptions import ValidationError
 
 from nengo_dl.copying import blank_copy
@@ -16,6 +17,16 @@ def is_cell(func: Any) -> bool:
         and hasattr(func, "state_size")
         and not isinstance(func, keras.layers.RNN)
     )
+
+
+def initial_states(func: Any) -> list[np.ndarray]:
+    """The flat states with which an RNN cell begins; none for any other function."""
+    if not is_cell(func):
+        return []
+    if not hasattr(func, "get_initial_state"):
+        return [np.zeros(size) for size in keras.tree.flatten(func.state_size)]
+    states = keras.tree.flatten(func.get_initial_state(batch_size=1))
+    return [keras.ops.convert_to_numpy(state).ravel() for state in states]
 
 
 def describe(func: Any) -> str:

@@ -15,7 +15,7 @@ from nengo.exceptions import SimulationError, ValidationError
 from nengo.params import BoolParam, Default, Parameter, ShapeParam
 
 from nengo_dl.config import configure_settings, get_setting
-from nengo_dl.tensor_functions import describe, is_cell, output_shape
+from nengo_dl.tensor_functions import describe, initial_states, is_cell, output_shape
 
 __all__ = ["Layer", "TensorNode", "tensor_layer"]
 
@@ -192,10 +192,9 @@ def build_tensor_node(model: nengo.builder.Model, node: TensorNode) -> None:
         source = Signal(shape=node.size_in, name=f"{node}.in")
         model.add_op(Reset(source))
     output = Signal(shape=node.size_out, name=f"{node}.out")
-    sizes = keras.tree.flatten(func.state_size) if is_cell(func) else []
     state = {
-        f"state{i}": Signal(shape=size, name=f"{node}.state{i}")
-        for i, size in enumerate(sizes)
+        f"state{i}": Signal(value.astype(output.dtype), name=f"{node}.state{i}")
+        for i, value in enumerate(initial_states(func))
     }
     model.sig[node].update({"in": source, "out": output, **state})
     model.params[node] = None

@@ -1,0 +1,105 @@
+"""Chooses each layer's firing-rate scale from sample inputs."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import nengo
+import numpy as np
+
+from nengo_dl.converter import options, scaling
+from nengo_dl.converter.observation import observe
+
+DEFAULT_RATE = 200.0
+_PEAK = 0.999  # the quantile of rates that must stay below a type's ceiling
+
+
+def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
+    """
+    For each layer with neurons, the scale at which their mean rate is the target.
+
+    Scaling keeps each layer's function, so one run at scale 1, on rates in place of
+    spikes, measures all the layers at once.
+    """
+    target = _checked_target(converter, data, target_rate)
+    samples = options.checked_samples(
+        "calibration_data", converter.model, data, converter.temporal_model
+    )
+    twin = _unscaled(converter)
+    neurons = [x.ensemble.neuron_type for x in twin.populations]
+    if not neurons:
+        warnings.warn("No layer has neurons, so none is calibrated.", stacklevel=3)
+        return {}
+    means, peaks = _outputs_without_spikes(twin, samples)
+
+    scales = {}
+    layers = [population.call.layer for population in twin.populations]
+    for layer, neuron in dict(zip(layers, neurons, strict=True)).items():
+        uses = [x is layer for x in layers]
+        size = scaling.spike_size(neuron)
+        mean, peak = means[uses].mean() / size, peaks[uses].max() / size
+        if not 0 < mean < np.inf:
+            warnings.warn(
+                f"Layer {layer.name!r} has a mean output of {mean} on "
+                "calibration_data, so keeps the scale 1. Is the data prepared as it "
+                "was for training?",
+                stacklevel=3,
+            )
+            continue
+        scales[layer] = scaling.nearest_scale(neuron, float(target / mean), float(peak))
+    return scales
+
+
+def _checked_target(converter: Any, data: Any, target_rate: Any) -> float:
+    if data is None:
+        raise options.refuse(
+            "target_rate", "rates depend on the input, so give calibration_data too."
+        )
+    fixed = converter.scale_firing_rates
+    if fixed is not None and not isinstance(fixed, Mapping):
+        raise options.refuse(
+            "scale_firing_rates",
+            f"{fixed!r} would set every layer's scale, and leave none to calibrate. "
+            "Leave it out, or give a dict of the layers to keep fixed.",
+        )
+    return options.positive(
+        "target_rate", DEFAULT_RATE if target_rate is None else target_rate
+    )
+
+
+def _unscaled(converter: Any) -> Any:
+    """The same conversion, with no scaling, synapse or repeated warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        twin = type(converter)(
+            converter.model,
+            converter.allow_fallback,
+            converter.inference_only,
+            converter.max_to_avg_pool,
+            converter.split_shared_weights,
+            converter.swap_activations,
+            temporal_model=converter.temporal_model,
+        )
+    if len(nengo.Network.context) > 0:
+        nengo.Network.context[-1].networks.remove(twin.net)
+    return twin
+
+
+def _outputs_without_spikes(twin: Any, samples: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the peak magnitude of each population's output."""
+    for population in twin.populations:
+        ens = population.ensemble
+        ens.neuron_type = scaling.without_spikes(ens.neuron_type)
+        if ens.neuron_type.spiking:
+            raise options.refuse(
+                "calibration_data",
+                f"the rate curve of {ens.neuron_type}, in layer "
+                f"{population.call.layer.name!r}, is not known. Use "
+                "scale_firing_rates.",
+            )
+    watched = [population.ensemble.neurons for population in twin.populations]
+    totals, peaks = np.zeros((2, len(watched)))
+    for _, outputs in observe(twin, watched, samples, samples[0].shape[1], dt=0.001):
+        sizes = [np.abs(x) for x in outputs]
+        totals += [x.mean(dtype=float) * len(x) for x in sizes]
+        peaks = np.maximum(peaks, [np.quantile(x, _PEAK) for x in sizes])
+    return totals / len(samples[0]), peaks

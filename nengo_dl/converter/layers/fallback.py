@@ -1,0 +1,137 @@
+"""Layers that hold other layers, and layers that stay Keras code."""
+
+import functools
+from typing import Any
+
+import keras
+import nengo
+import numpy as np
+
+from nengo_dl.converter.base import LayerConverter, Verdict, register
+from nengo_dl.converter.graph import Call, Slot
+from nengo_dl.converter.temporal import check_stepwise, step_shape, step_size
+from nengo_dl.converter.wrapping import FlatCall, Signature, trained_copy
+from nengo_dl.tensor_node import TensorNode
+
+
+class ConvertModel(LayerConverter):
+    """A nested Functional or Sequential model becomes a subnetwork."""
+
+    stepwise = False  # each of its layers is checked
+
+    def convert(self, node_id: int) -> list[Any]:
+        call = self.calls[node_id]
+        with nengo.Network(label=self.label(node_id)):
+            self.converter.convert_calls(call.body or ())
+        return [self.converter.objects[value] for value in call.outputs]
+
+
+@register(keras.layers.TimeDistributed)
+class ConvertTimeDistributed(LayerConverter):
+    """The wrapped layer, which a simulation applies at each step anyway."""
+
+    allow_fallback = False
+    stepwise = False
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+        if not all(call.timed for call in converter.graph.by_layer.get(layer, ())):
+            return False, "it needs temporal_model=True, and there is one time axis"
+        return super().convertible(layer, converter)
+
+    def convert(self, node_id: int) -> list[Any]:
+        call = self.calls[node_id]
+        self.converter.convert_calls(call.body or ())
+        return [self.converter.objects[value] for value in call.outputs]
+
+
+class ConvertFallback(LayerConverter):
+    """A TensorNode that holds a copy of the layer. All applications share the copy."""
+
+    def convert(self, node_id: int) -> list[Any]:
+        call = self.calls[node_id]
+        if _is_recurrent(call):
+            return [self._add_cell(node_id)]
+        check_stepwise(call)
+        if any(None in shape[1 + call.timed :] for shape in call.shapes_out):
+            raise TypeError(
+                f"Layer {self.layer.name!r} has the output shape {call.shapes_out[0]}, "
+                "and a Nengo object needs a fixed size. Give its class a "
+                "compute_output_shape."
+            )
+        if self._is_simple(call):
+            shapes = self.input_shape(node_id), self.output_shape(node_id)
+            node = TensorNode(self._copy, *shapes, False, self.label(node_id))
+            self.add_connection(node_id, node)
+            return [node]
+        return self._add_flat_call(node_id)
+
+    @functools.cached_property
+    def _copy(self) -> Any:
+        call = self.calls[0]
+        return trained_copy(self.layer, lambda copy: call.apply(copy, call.specs()))
+
+    def _is_simple(self, call: Call) -> bool:
+        """Whether the layer itself has the form that a TensorNode calls."""
+        values = call.inputs + call.outputs
+        return (
+            isinstance(self.layer, keras.Layer)
+            and _takes_one_tensor(call)
+            and not call.timed
+            and [value.dtype for value in values] == [self.converter.dtype] * 2
+        )
+
+    def _add_flat_call(self, node_id: int) -> list[Any]:
+        call = self.calls[node_id]
+        signature = Signature(
+            call.arguments,
+            [step_shape(shape, call.timed) for shape in call.shapes_in],
+            [value.dtype for value in call.inputs],
+        )
+        name, dtype = f"{self.layer.name}_call", self.converter.dtype
+        layer = FlatCall(self._copy, signature, name=name, dtype=dtype)
+        ins, outs = _spans(call.shapes_in, call), _spans(call.shapes_out, call)
+        node = TensorNode(
+            layer, ins[-1].stop, outs[-1].stop, False, self.label(node_id)
+        )
+        for i, span in enumerate(ins):
+            self.add_connection(node_id, node[span], input_idx=i)
+        if len(outs) == 1:
+            return [node]
+        parts = []
+        for i, span in enumerate(outs):
+            label = self.label(node_id, f"output{i}")
+            parts.append(nengo.Node(size_in=span.stop - span.start, label=label))
+            self.connect(node[span], parts[-1])
+        return parts
+
+    def _add_cell(self, node_id: int) -> TensorNode:
+        shapes = self.input_shape(node_id), self.output_shape(node_id)
+        node = TensorNode(self._copy.cell, *shapes, False, self.label(node_id))
+        self.add_connection(node_id, node)
+        return node
+
+
+def _takes_one_tensor(call: Call) -> bool:
+    args, kwargs = call.arguments
+    return len(args) == 1 and isinstance(args[0], Slot) and not kwargs
+
+
+def _is_recurrent(call: Call) -> bool:
+    """Whether it is an RNN of a temporal model, whose cell the simulation can step."""
+    layer = call.layer
+    if not (call.timed and isinstance(layer, keras.layers.RNN)):
+        return False
+    if layer.return_sequences and not (layer.go_backwards or layer.return_state):
+        if _takes_one_tensor(call) and len(call.shapes_in[0]) == 3:
+            return True
+    raise TypeError(
+        f"Layer {layer.name!r} cannot be stepped by a simulation. With "
+        "temporal_model=True an RNN needs return_sequences=True, no go_backwards or "
+        "return_state, and a flat sequence as its only argument."
+    )
+
+
+def _spans(shapes: Any, call: Call) -> list[slice]:
+    ends = np.cumsum([0] + [step_size(shape, call.timed) for shape in shapes]).tolist()
+    return list(map(slice, ends[:-1], ends[1:]))

@@ -1,0 +1,151 @@
+"""Layers that treat each value by itself: activations, normalisation and dropout."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from nengo_dl.converter.base import Verdict, register, spellings
+from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
+from nengo_dl.neurons import LeakyReLU
+
+layers = keras.layers
+
+
+@register(layers.Activation)
+class ConvertActivation(NativeConverter):
+    """Neurons with no bias."""
+
+    def activation(self) -> Any:
+        """The layer's function, or its neuron type."""
+        return self.layer.activation
+
+    def convert(self, node_id: int) -> Any:
+        output = self.add_nengo_obj(node_id, activation=self.activation())
+        self.add_connection(node_id, output)
+        return output
+
+
+@register(layers.LeakyReLU)
+class ConvertLeakyReLU(ConvertActivation):
+    """``nengo_dl.LeakyReLU`` neurons."""
+
+    def activation(self) -> Any:
+        return LeakyReLU(negative_slope=self.layer.negative_slope)
+
+
+@register(layers.ReLU)
+class ConvertReLU(ConvertLeakyReLU):
+    """Rectifiers, which a swap of either spelling of ``relu`` replaces."""
+
+    unsupported_args = ["max_value", ("threshold", 0)]
+
+    def activation(self) -> Any:
+        if self.layer.negative_slope != 0:
+            return super().activation()
+        swapped = [f for f in spellings("relu") if f in self.converter.swap_activations]
+        return (swapped or [keras.activations.relu])[0]
+
+
+class ConvertAffine(NativeConverter):
+    """A fixed scale and shift."""
+
+    def coefficients(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and the shift, which broadcast to a batch of ``rank`` axes."""
+        raise NotImplementedError
+
+    def convert(self, node_id: int) -> Any:
+        shape = self.step_in(node_id)
+        scale, shift = self.coefficients(len(shape) + 1)
+        output = self.add_node(node_id)
+        diagonal = np.broadcast_to(scale, (1, *shape)).ravel()
+        self.add_connection(
+            node_id, output, transform=scale.item() if scale.size == 1 else diagonal
+        )
+        shift = self.broadcast_shape(node_id, shift)
+        self.add_bias(node_id, output, shift, trainable=False)
+        return output
+
+
+@register(layers.Rescaling)
+class ConvertRescaling(ConvertAffine):
+    """``x * scale + offset``."""
+
+    def coefficients(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        scale = np.asarray(self.layer.scale, float)
+        if scale.ndim and keras.config.image_data_format() == "channels_first":
+            scale = scale.reshape(scale.shape + (1,) * (3 - scale.ndim))
+        return scale, np.asarray(self.layer.offset, float)
+
+
+@register(layers.Normalization)
+class ConvertNormalization(ConvertAffine):
+    """``(x - mean) / deviation``, or its inverse."""
+
+    def coefficients(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        mean = to_numpy(self.layer.mean).astype(float)
+        variance = to_numpy(self.layer.variance).astype(float)
+        deviation = np.maximum(np.sqrt(variance), keras.config.epsilon())
+        return (
+            (deviation, mean)
+            if self.layer.invert
+            else (1 / deviation, -mean / deviation)
+        )
+
+
+def _outside_training(layer: Any, converter: Any, fixed: bool) -> Verdict:
+    """Whether the layer will only ever act as it does in inference."""
+    modes = {call.training for call in converter.graph.by_layer.get(layer, ())}
+    if True in modes:
+        return False, "the model calls it with training=True"
+    if converter.inference_only or fixed:
+        return True, None
+    return False, "it acts differently in training, so needs inference_only=True"
+
+
+@register(layers.BatchNormalization)
+class ConvertBatchNormalization(ConvertAffine):
+    """The scale and shift that the moving statistics give."""
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+        # Keras runs a frozen one on its moving statistics whatever the mode.
+        native, reason = _outside_training(layer, converter, fixed=False)
+        if native or not layer.trainable:
+            return super().convertible(layer, converter)
+        return False, f"{reason} (or trainable=False)"
+
+    def coefficients(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        layer, shape = self.layer, [1] * rank
+        shape[layer.axis] = -1
+        mean, variance = to_numpy(layer.moving_mean), to_numpy(layer.moving_variance)
+        scale = 1 / np.sqrt(variance.astype(float) + layer.epsilon)
+        scale *= to_numpy(layer.gamma) if layer.scale else 1
+        shift = (to_numpy(layer.beta) if layer.center else 0) - mean * scale
+        return scale.reshape(shape), shift.reshape(shape)
+
+
+@register(layers.Identity, layers.Reshape)
+class ConvertIdentity(NativeConverter):
+    """No object: Nengo's vectors are flat already."""
+
+    def convert(self, node_id: int) -> Any:
+        return self.get_input_obj(node_id)
+
+
+@register(
+    layers.Dropout,
+    layers.AlphaDropout,
+    layers.GaussianDropout,
+    layers.GaussianNoise,
+    *family("SpatialDropout"),
+)
+class ConvertDropout(ConvertIdentity):
+    """Outside training, these layers do nothing."""
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+        calls = converter.graph.by_layer.get(layer, ())
+        off = all(call.training is False for call in calls)
+        verdict = _outside_training(layer, converter, fixed=off)
+        return super().convertible(layer, converter) if verdict[0] else verdict

@@ -1,0 +1,63 @@
+"""Runs sample data through a converted network, watching chosen objects."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import nengo
+import numpy as np
+
+import nengo_dl
+
+# Every step of every watched object is held for one minibatch; this bounds that.
+_VALUES_PER_MINIBATCH = 2**24
+_LARGEST_MINIBATCH = 200
+
+
+@contextmanager
+def _probing(network: nengo.Network, objects: list[Any]) -> Iterator[list[nengo.Probe]]:
+    """Probes that are in ``network`` only for the time being."""
+    with network:
+        probes = [
+            obj if isinstance(obj, nengo.Probe) else nengo.Probe(obj, synapse=None)
+            for obj in objects
+        ]
+    try:
+        yield probes
+    finally:
+        for probe, obj in zip(probes, objects, strict=True):
+            if probe is not obj:
+                network.probes.remove(probe)
+
+
+def observe(
+    converter: Any, objects: list[Any], samples: list[np.ndarray], steps: int, dt: float
+) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
+    """
+    Yield each minibatch of ``samples``, with what ``objects`` put out for it.
+
+    All arrays are (examples, steps, size). A sample with one step is held for all.
+    """
+    nodes = [converter.inputs[tensor] for tensor in converter.model.inputs]
+    size = sum(getattr(obj, "size_out", 0) or obj.size_in for obj in objects + nodes)
+    count = len(samples[0])
+    batch = max(
+        1, min(count, _LARGEST_MINIBATCH, _VALUES_PER_MINIBATCH // (size * steps))
+    )
+    with _probing(converter.net, objects) as probes:
+        sim = nengo_dl.Simulator(
+            converter.net, dt=dt, minibatch_size=batch, progress_bar=False
+        )
+    # The generator may wait between yields, so `with sim` must not be left open.
+    try:
+        for start in range(0, count, batch):
+            part = [x[start : start + batch] for x in samples]
+            held = [np.broadcast_to(x, (len(x), steps, x.shape[2])) for x in part]
+            seen = sim.predict(dict(zip(nodes, held, strict=True)), verbose=0)
+            if any(seen[probe].shape[1] != steps for probe in probes):
+                raise nengo.exceptions.SimulationError(
+                    "Every step is needed: use configure_settings(keep_history=True)."
+                )
+            yield part, [seen[probe] for probe in probes]
+    finally:
+        sim.close()

@@ -1,0 +1,233 @@
+"""Checks of what a ``Converter`` is given, made before anything is converted."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from nengo.exceptions import ValidationError
+from nengo.neurons import NeuronType
+
+from nengo_dl.converter.graph import Call, functional, has_graph, walk
+from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.temporal import step_size
+
+
+def refuse(argument: str, message: str) -> ValidationError:
+    """The error for a bad argument."""
+    return ValidationError(message, attr=f"Converter.{argument}")
+
+
+def checked_model(model: Any, temporal: bool) -> keras.Model:
+    """``model`` as a Functional model whose inputs have known sizes."""
+    if not isinstance(model, keras.Model):
+        raise TypeError(
+            f"Converter expected a keras.Model, got {type(model).__name__}. Make one "
+            "with keras.Model(inputs, outputs), or keras.saving.load_model(path)."
+        )
+    if isinstance(model, keras.Sequential) and not hasattr(model, "outputs"):
+        raise refuse(
+            "model",
+            f"the Sequential model {model.name!r} is not built, so its shapes are "
+            "unknown. Begin it with keras.Input(shape), or call model.build(shape).",
+        )
+    if not has_graph(model):
+        raise refuse(
+            "model",
+            f"{model.name!r} is a subclassed model, whose layers are joined by code "
+            "that cannot be read. Rebuild it as keras.Model(x, model.call(x)) with "
+            "x = keras.Input(shape), or run it whole in a nengo_dl.TensorNode.",
+        )
+    for tensor in model.inputs:
+        _check_input(tensor, temporal)
+    if not isinstance(model, keras.Sequential):
+        return model
+    warnings.warn(
+        f"{model.name!r} is a Sequential model: Converter.model is a Functional one "
+        "with the same layers.",
+        stacklevel=3,
+    )
+    return functional(model)
+
+
+def _check_input(tensor: keras.KerasTensor, temporal: bool) -> None:
+    if temporal and len(tensor.shape) < 2:
+        problem = "has no time axis. Leave out temporal_model"
+    elif None in tensor.shape[1 + temporal :]:
+        problem = "has an axis of unknown length. Give keras.Input every length"
+        problem += "" if temporal else ", or use temporal_model=True if axis 1 is time"
+    else:
+        return
+    raise refuse("model", f"input {tensor.name!r} of shape {tensor.shape} {problem}.")
+
+
+def check_graph(graph: Graph) -> None:
+    """Refuse a model whose layers talk through masks, which Nengo would not carry."""
+    masked: dict[Any, Any] = {}
+    for call in walk(graph.calls):
+        layer = call.layer
+        source = next((masked[x] for x in call.inputs if x in masked), None)
+        if source is not None and call.body is None and _uses_mask(layer):
+            raise TypeError(
+                f"Layer {layer.name!r} uses the mask that layer {source.name!r} makes, "
+                "and Nengo connections carry no masks. Put both in one custom Keras "
+                "layer, which then falls back as a whole."
+            )
+        if isinstance(layer, keras.layers.Masking) or getattr(
+            layer, "mask_zero", False
+        ):
+            source = layer
+        if source is not None and getattr(layer, "supports_masking", False):
+            masked.update(dict.fromkeys(call.outputs, source))
+
+
+def _uses_mask(layer: Any) -> bool:
+    code = getattr(layer.call, "__code__", None)
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    merges = (keras.layers.Add, keras.layers.Multiply, keras.layers.Average)
+    return isinstance(layer, merges) or any(name.endswith("mask") for name in names)
+
+
+def checked_swaps(swaps: Any) -> dict[Any, Any]:
+    """``swap_activations``, with names such as ``"relu"`` made into functions."""
+    if swaps is not None and not isinstance(swaps, Mapping):
+        raise refuse(
+            "swap_activations",
+            f"expected a dict, got {swaps!r}. Write {{'relu': {swaps!r}}}.",
+        )
+    return {_activation(old): _activation(new) for old, new in (swaps or {}).items()}
+
+
+def _activation(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return keras.activations.get(value)
+    if isinstance(value, NeuronType) or (
+        callable(value) and not isinstance(value, type)
+    ):
+        return value
+    hint = f" Write {value.__name__}()." if isinstance(value, type) else ""
+    raise refuse(
+        "swap_activations",
+        f"expected an activation function, its name or a neuron type's instance, got "
+        f"{value!r}.{hint}",
+    )
+
+
+def positive(argument: str, value: Any) -> float:
+    """``value`` as a finite number above zero."""
+    if np.ndim(value) == 0 and isinstance(np.asarray(value).item(), numbers.Real):
+        if 0 < value < math.inf:
+            return float(value)
+    raise refuse(argument, f"expected a number above zero, got {value!r}.")
+
+
+def checked_scales(scales: Any, graph: Graph) -> dict[Any, float]:
+    """
+    The scale for each layer that ``scale_firing_rates`` covers.
+
+    A nested model stands for its layers, unless they are named too.
+    """
+    argument = "scale_firing_rates"
+    if not isinstance(scales, Mapping):
+        scale = 1.0 if scales is None else positive(argument, scales)
+        return dict.fromkeys(graph.by_layer, scale)
+    result: dict[Any, float] = {}
+    given = {_layer(key, graph): positive(argument, x) for key, x in scales.items()}
+    for call in reversed(list(walk(graph.calls))):  # outer calls first
+        if call.layer in given:
+            covered = [inner.layer for inner in walk([call])]
+            result.update(dict.fromkeys(covered, given[call.layer]))
+    return result
+
+
+def _layer(key: Any, graph: Graph) -> Any:
+    found = [x for x in graph.by_layer if x is key or x.name == str(key)]
+    if len(found) != 1:
+        raise refuse(
+            "scale_firing_rates",
+            f"expected each key to be one layer of the model, or its name, but "
+            f"{getattr(key, 'name', key)!r} matches {len(found)}. Use model.layers.",
+        )
+    return found[0]
+
+
+def checked_samples(
+    argument: str, model: keras.Model, data: Any, temporal: bool
+) -> list[np.ndarray]:
+    """Data in any form that Keras takes, as (examples, steps, size) for each input."""
+    tensors = model.inputs
+    if isinstance(data, Mapping):
+        names = {getattr(key, "name", key): x for key, x in data.items()}
+        if set(names) != {x.name for x in tensors}:
+            expected = [x.name for x in tensors]
+            raise refuse(argument, f"expected the keys {expected}, got {list(names)}.")
+        data = [names[x.name] for x in tensors]
+    elif not isinstance(data, list | tuple):
+        data = [data]
+    elif len(tensors) == 1 and not (data and np.ndim(data[0]) == len(tensors[0].shape)):
+        data = [data]  # a list of examples
+    if len(data) != len(tensors):
+        raise refuse(argument, f"expected {len(tensors)} arrays, got {len(data)}.")
+    arrays = [
+        _checked_array(argument, tensor, np.asarray(x), temporal)
+        for tensor, x in zip(tensors, data, strict=True)
+    ]
+    if len({x.shape[:2] for x in arrays}) > 1:
+        shapes = [np.shape(x) for x in data]
+        raise refuse(argument, f"the inputs differ in examples or steps: {shapes}.")
+    return arrays
+
+
+def _checked_array(argument: str, tensor: Any, x: np.ndarray, temporal: bool) -> Any:
+    shape, lead = tuple(tensor.shape), 1 + temporal
+    flat = (math.prod(shape[lead:]),)
+    fits = (
+        x.shape[lead:] in (shape[lead:], flat) or (*x.shape[lead:], 1) == shape[lead:]
+    )
+    if x.dtype.kind not in "biuf" or x.ndim < lead or not fits or x.size == 0:
+        expected = ("examples", "steps")[:lead] + shape[lead:]
+        raise refuse(
+            argument,
+            f"input {tensor.name!r} needs numbers of shape "
+            f"({', '.join(map(str, expected))}), as Keras does; got {x.dtype} of shape "
+            f"{x.shape}.",
+        )
+    if not np.all(np.isfinite(x)):
+        raise refuse(argument, f"the data for {tensor.name!r} holds NaN or infinity.")
+    return x.reshape(len(x), x.shape[1] if temporal else 1, -1)
+
+
+def model_dtype(model: keras.Model) -> str:
+    """The precision of the network: float64 if the model computes in it."""
+    used = {layer.compute_dtype for layer in model.layers if layer.weights}
+    return "float64" if "float64" in used else "float32"
+
+
+def checked_objects(converter: Any, call: Call, made: Any) -> list[Any]:
+    """What a layer's converter returned, as one object for each output."""
+    objects = list(made) if isinstance(made, list | tuple) else [made]
+    sizes = [step_size(shape, call.timed) for shape in call.shapes_out]
+    if [getattr(obj, "size_out", None) for obj in objects] != sizes:
+        raise ValueError(
+            f"{type(converter).__name__}.convert must return a Nengo object of size "
+            f"{', '.join(map(str, sizes))} for layer {call.layer.name!r}, got "
+            f"{made!r}. add_nengo_obj makes one."
+        )
+    return objects
+
+
+def warn_of_idle_layers(converter: Any) -> None:
+    """Warn of each layer that ``scale_firing_rates`` names and that has no neurons."""
+    if isinstance(converter.scale_firing_rates, Mapping):
+        for key in converter.scale_firing_rates:
+            layer = _layer(key, converter.graph)
+            calls = walk(converter.graph.by_layer[layer])
+            if not any(call.layer in converter.scales for call in calls):
+                warnings.warn(
+                    f"scale_firing_rates names layer {layer.name!r}, which has no "
+                    "neurons. Name the layer that holds the activation.",
+                    stacklevel=4,
+                )
