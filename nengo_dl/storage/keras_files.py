@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nengo_dl.hosts import Hosts
+from nengo_dl.plan import make_plan
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.storage.archive import Archive, array_entry
 from nengo_dl.storage.circuit_format import read_circuit, write_circuit
@@ -21,6 +23,7 @@ def graph_config(graph: "TensorGraph") -> dict[str, Any]:
         "minibatch_size": int(graph.minibatch_size),
         "seed": int(graph.seed),
         "unroll": int(graph.unroll),
+        "stateless": graph.stateless,
         "name": graph.name,
         "trainable": graph.trainable,
     }
@@ -28,11 +31,8 @@ def graph_config(graph: "TensorGraph") -> dict[str, Any]:
 
 def graph_arguments(config: dict[str, Any]) -> dict[str, Any]:
     """The constructor keywords for a ``graph_config``, with the circuit planned anew."""
-    from nengo_dl.hosts import Hosts
-    from nengo_dl.plan import make_plan
-
     plan = make_plan(read_circuit(config["circuit"]))
-    kept = ("minibatch_size", "seed", "unroll", "name", "trainable")
+    kept = ("minibatch_size", "seed", "unroll", "stateless", "name", "trainable")
     return {
         "plan": plan,
         "hosts": Hosts(plan, config["seed"]),

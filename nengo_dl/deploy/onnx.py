@@ -1,0 +1,76 @@
+"""The streaming step in ONNX."""
+
+from pathlib import Path
+from typing import Any
+
+from nengo_dl.deploy.stream import Stream, axis
+from nengo_dl.deploy.target import Check, install_command, installed, require
+from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
+from nengo_dl.deploy.verify import Arrays, Verifier
+from nengo_dl.runtime.simulation import Simulation
+
+# From this one on, ONNX has the remainder, rounding and bit operations of our kernels.
+_OPSET = 18
+
+
+def export(
+    simulation: Simulation,
+    path: Path,
+    *,
+    inputs: Any = None,
+    outputs: Any = None,
+    batch_size: int | None = None,
+    n_steps: int | None = 1,
+    sample: Any = None,
+    tolerance: float | None = None,
+) -> Check:
+    """Write ``n_steps`` steps of ``batch_size`` examples; None leaves an axis free."""
+    require_tensorflow("to ONNX")
+    tf2onnx = require("tf2onnx", "onnx")
+    batch, n_steps = axis(batch_size, "batch_size"), axis(n_steps, "n_steps")
+    stream = Stream(simulation, inputs, outputs)
+    verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
+    specs = stream.specs(batch, n_steps)
+    # Graph nodes cannot have every name that a label can, so names are put in last.
+    numbered = {f"sim_input_{i}": spec for i, spec in enumerate(specs.values())}
+    step, names = stream.portable(n_steps), []
+
+    def body(given: dict[str, Any]) -> dict[str, Any]:
+        results = step(dict(zip(specs, given.values(), strict=True)))
+        names[:] = results
+        return {f"sim_output_{i}": value for i, value in enumerate(results.values())}
+
+    function = traced(stream, body, numbered)
+    with converting("ONNX"):
+        model, _ = tf2onnx.convert.from_function(
+            function, function.input_signature, opset=_OPSET
+        )
+        renamed = dict(zip(numbered, specs, strict=True))
+        renamed |= {f"sim_output_{i}": name for i, name in enumerate(names)}
+        _rename(model.graph, renamed)
+        order = {name: i for i, name in enumerate(names)}
+        model.graph.output.sort(key=lambda output: order[output.name])
+        path.write_bytes(model.SerializeToString())
+    if not installed("onnxruntime"):
+        return Check(None, f"onnxruntime is missing. Run: {install_command('onnx')}")
+
+    import onnxruntime
+
+    with converting("ONNX Runtime"):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+        def run(arrays: Arrays) -> Arrays:
+            return dict(zip(names, session.run(names, arrays), strict=True))
+
+        return verifier.check("ONNX Runtime", run)
+
+
+def _rename(graph: Any, names: dict[str, str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _rename(attribute.g, names)

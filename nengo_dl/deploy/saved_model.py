@@ -1,0 +1,80 @@
+"""TensorFlow's SavedModel, with signatures to run, to stream and, if asked, to train."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nengo_dl.deploy.stream import Stream
+from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.tracing import require_tensorflow, traced
+from nengo_dl.deploy.train_step import TrainStep
+from nengo_dl.deploy.verify import Arrays, Runtime, Verifier
+from nengo_dl.runtime.simulation import Simulation
+
+
+def export(
+    simulation: Simulation,
+    path: Path,
+    *,
+    inputs: Any = None,
+    outputs: Any = None,
+    train: Any = None,
+    sample: Any = None,
+    tolerance: float | None = None,
+) -> Check:
+    """Write ``serving_default`` and ``stream``, and ``train`` for a minibatch ``train``."""
+    require_tensorflow("a SavedModel")
+    import tensorflow as tf
+
+    step = None if train is None else TrainStep(simulation, train, inputs, outputs)
+    stream = step.stream if step else Stream(simulation, inputs, outputs)
+    verifier = Verifier.of(stream, None, None, sample, tolerance)
+
+    def advance(given: dict[str, Any]) -> dict[str, Any]:
+        return stream.advance(stream.graph.pack(), given, None, portable=False)
+
+    signatures = {
+        "serving_default": traced(stream, advance, stream.input_specs(None, None)),
+        "stream": traced(stream, advance, stream.specs(None, None)),
+    }
+    if step:
+        signatures["train"] = traced(stream, step, step.specs)
+    write(path, signatures, step.variables if step else [])
+
+    loaded = tf.saved_model.load(str(path))
+    run = {name: _runtime(function) for name, function in loaded.signatures.items()}
+    check = verifier.check("TensorFlow", run["stream"], run["serving_default"])
+    if step is None:
+        return check
+
+    def train_once(arrays: Arrays) -> list[np.ndarray]:
+        run["train"](arrays)
+        return [variable.numpy() for variable in loaded.variables]
+
+    error = step.check("TensorFlow", train_once, verifier.tolerance)
+    return Check(max(error, check.error or 0), f"{check.note} Its training follows fit.")
+
+
+def write(path: Path, signatures: dict[str, Any], variables: Sequence[Any] = ()) -> None:
+    """Save functions. Keras' ``variables`` come first among those of the result."""
+    import tensorflow as tf
+
+    concrete = {name: f.get_concrete_function() for name, f in signatures.items()}
+    used = [v.value for v in variables]
+    used += [v for function in concrete.values() for v in function.variables]
+    root = tf.train.Checkpoint(variables=list({id(v): v for v in used}.values()))
+    # The training step holds its gradient already, and nothing else needs one.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, str(path), concrete, options)
+
+
+def _runtime(function: Any) -> Runtime:
+    import tensorflow as tf
+
+    def run(arrays: Arrays) -> Arrays:
+        tensors = {name: tf.constant(array) for name, array in arrays.items()}
+        return {name: value.numpy() for name, value in function(**tensors).items()}
+
+    return run

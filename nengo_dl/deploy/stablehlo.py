@@ -1,0 +1,156 @@
+"""
+The streaming step, or the training step, as StableHLO text at fixed shapes.
+
+``@main`` takes and returns tensors by position. The file's first line is a comment
+with JSON that names them.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.backends import Values
+from nengo_dl.deploy.stream import COUNT, NEXT, Spec, Stream, fixed_axis
+from nengo_dl.deploy.target import Check, install_command, installed
+from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
+from nengo_dl.deploy.train_step import LOSS, TrainStep
+from nengo_dl.deploy.verify import Arrays, Runtime, Verifier, checked_tolerance
+from nengo_dl.runtime.simulation import Simulation
+
+FORMAT = "nengo_dl.stablehlo"
+VERSION = 1
+
+
+def export(
+    simulation: Simulation,
+    path: Path,
+    *,
+    inputs: Any = None,
+    outputs: Any = None,
+    batch_size: int | None = None,
+    n_steps: int | None = None,
+    train: Any = None,
+    sample: Any = None,
+    tolerance: float | None = None,
+) -> Check:
+    """Write one step of one example, or as many as asked, or a step of training."""
+    if train is not None:
+        others = {"batch_size": batch_size, "n_steps": n_steps, "sample": sample}
+        for name in (name for name, value in others.items() if value is not None):
+            raise ValidationError(
+                "a training step takes this from train=. Leave it out.",
+                attr=f"Simulator.export.{name}",
+            )
+        require_tensorflow("a training step")
+        tolerance = checked_tolerance(tolerance, simulation.settings.dtype)
+        return _training(TrainStep(simulation, train, inputs, outputs), path, tolerance)
+    batch = fixed_axis(1 if batch_size is None else batch_size, "batch_size")
+    n_steps = fixed_axis(1 if n_steps is None else n_steps, "n_steps")
+    stream = Stream(simulation, inputs, outputs)
+    verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
+    specs, step = stream.specs(batch, n_steps), stream.portable(n_steps)
+    names = [*stream.probes, *(NEXT + name for name in stream.state_specs(batch))]
+
+    def body(given: Values) -> Any:
+        results = step(given)
+        return [results[name] for name in names]
+
+    _write(path, _lower(stream, body, specs), specs, names)
+    if not installed("iree"):
+        return _unchecked()
+    with converting("IREE"):
+        return verifier.check("IREE", _load(path))
+
+
+def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
+    start = step.values()
+    carried = {COUNT: Spec((), "int32")}
+    carried |= {f"sim_variable_{i}": Spec(v.shape, v.dtype.name) for i, v in enumerate(start)}
+
+    def body(given: Values) -> Any:
+        # XLA makes an argument of each variable, in the order of first use, and a result
+        # of each that is assigned. Assigning them all first fixes both orders.
+        for variable, value in zip(step.variables, start, strict=True):
+            variable.assign(ops.where(ops.equal(given[COUNT], 0), value, variable.value))
+        return [step(given)[LOSS], given[COUNT] + 1]
+
+    text = _lower(step.stream, body, step.specs | {COUNT: carried[COUNT]}, step.variables)
+    labels = dict(zip(list(carried)[1:], (v.path for v in step.variables), strict=True))
+    names = [LOSS, *(NEXT + name for name in carried)]
+    _write(path, text, step.specs | carried, names, variables=labels)
+    if not installed("iree"):
+        return _unchecked()
+    state = {name: np.zeros(s.shape, s.dtype) for name, s in carried.items()}  # type: ignore[arg-type]
+    with converting("IREE"):
+        run = _load(path)
+
+        def train_once(arrays: Arrays) -> list[np.ndarray]:
+            results = run(arrays | state)
+            state.update({name: results[NEXT + name] for name in state})
+            return list(state.values())[1:]
+
+        return Check(step.check("IREE", train_once, tolerance), "In IREE it follows fit.")
+
+
+def _lower(
+    stream: Stream, body: Callable[[Values], Any], specs: dict[str, Spec], variables: Any = ()
+) -> str:
+    zeros = [np.zeros(spec.shape, spec.dtype) for spec in specs.values()]  # type: ignore[arg-type]
+    if keras.backend.backend() == "jax":
+        import jax
+
+        def call(*tensors: Any) -> Any:
+            return body(dict(zip(specs, tensors, strict=True)))
+
+        return jax.jit(call, keep_unused=True).lower(*zeros).as_text()
+    function = traced(stream, body, specs, xla=True)
+    captured = function.get_concrete_function().captured_inputs
+    if len(captured) != len(variables):
+        raise SimulationError(
+            "A TensorNode or a loss uses a TensorFlow tensor or variable from outside, "
+            "which StableHLO cannot hold. Make it a NumPy array or a layer's weight."
+        )
+    with converting("StableHLO"):
+        tensors = map(ops.convert_to_tensor, zeros)
+        return function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
+
+
+def _write(
+    path: Path, text: str, specs: dict[str, Spec], outputs: list[str], **extra: Any
+) -> None:
+    inputs = [{"name": n, "shape": s.shape, "dtype": s.dtype} for n, s in specs.items()]
+    header = {"format": FORMAT, "version": VERSION, "inputs": inputs, "outputs": outputs}
+    path.write_text(f"// {json.dumps(header | extra)}\n{text}", encoding="utf-8")
+
+
+def _unchecked() -> Check:
+    return Check(None, f"IREE is not installed. Run: {install_command('iree')}")
+
+
+def _load(path: Path) -> Runtime:
+    from iree import compiler, runtime
+
+    text = path.read_text(encoding="utf-8")
+    header = json.loads(text[len("// ") : text.index("\n")])
+    binary = compiler.compile_str(
+        text,
+        input_type="stablehlo",
+        target_backends=["llvm-cpu"],
+        extra_args=["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"],
+    )
+    module = runtime.load_vm_flatbuffer(binary, driver="local-sync")
+
+    def run(arrays: Arrays) -> Arrays:
+        results = module.main(*(arrays[entry["name"]] for entry in header["inputs"]))
+        return {
+            name: np.array(value)
+            for name, value in zip(header["outputs"], results, strict=True)
+        }
+
+    return run

@@ -1,0 +1,202 @@
+"""A simulation as a pure function of named tensors, which tensor runtimes can take."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.backends import Tensor, Values
+from nengo_dl.kernels.stage import STEP
+from nengo_dl.plan import kinds
+from nengo_dl.plan.circuit import Input
+from nengo_dl.runtime.feeds import whole_number
+from nengo_dl.runtime.ports import choose_inputs, choose_outputs
+from nengo_dl.runtime.simulation import Simulation
+
+STATE, COUNT, NEXT, LENGTH = "sim_state", "sim_step", "next_", "n_steps"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The shape and dtype of an argument. An axis of any length is None."""
+
+    shape: tuple[int | None, ...]
+    dtype: str
+
+
+def fixed_axis(value: Any, name: str) -> int:
+    """A checked batch size or number of steps."""
+    return whole_number(value, f"Simulator.export.{name}", 1)
+
+
+def axis(value: Any, name: str) -> int | None:
+    """As ``fixed_axis``, or None for any length."""
+    return None if value is None else fixed_axis(value, name)
+
+
+def scratch_copy(simulation: Simulation, outputs: Any, batch: int) -> Simulation:
+    """A copy at time 0 on the CPU, to export and to run without touching the original."""
+    circuit = simulation.circuit
+    probes = choose_outputs(circuit, outputs, "Simulator.export.outputs")
+    # With no owner a probe has no sample_every, which exports ignore as predict does.
+    scratch = simulation.variant(tuple(replace(p, owner=None) for p in probes), batch)
+    scratch.device = "/cpu:0"
+    scratch.restart_noise(simulation.noise_seed)
+    return scratch
+
+
+class Stream:
+    """
+    ``inputs, state -> probes, next state``, where a state of zeros means the start.
+
+    So an export is one file, with no initial values to keep beside it.
+    """
+
+    def __init__(self, simulation: Simulation, inputs: Any, outputs: Any, batch: int = 1) -> None:
+        self.simulation = scratch = scratch_copy(simulation, outputs, batch)
+        self.fed = choose_inputs(scratch.circuit, inputs, "Simulator.export.inputs")
+        _refuse_python(scratch, self.fed)
+        self.dtype, self.graph = scratch.settings.dtype, scratch.graph
+        self.probes = [probe.name for probe in scratch.circuit.outputs]
+        self._rows = {k: v[:1] for k, v in scratch.store.get_state().items()}
+        self._others = {
+            key: ops.convert_to_numpy(value)
+            for key, value in self.graph.initial_state(1).items()
+            if key != STEP and key not in self._rows
+        }
+        self._names = {key: f"{STATE}_{i}" for i, key in enumerate(self._others, 1)}
+        own = [*self.state_specs(1), *(NEXT + name for name in self.state_specs(1))]
+        for name in {*self.probes, *(node.name for node in self.fed)} & set(own):
+            raise ValidationError(
+                f"an export uses the name {name!r} for its state. Relabel that object.",
+                attr="Simulator.export",
+            )
+
+    def input_specs(self, batch: int | None, n_steps: int | None) -> dict[str, Spec]:
+        """The input nodes, or if nothing else gives the length, ``n_steps``."""
+        if not self.fed and n_steps is None:
+            return {LENGTH: Spec((), "int32")}
+        return {n.name: Spec((batch, n_steps, n.size), self.dtype) for n in self.fed}
+
+    def state_specs(self, batch: int | None) -> dict[str, Spec]:
+        """The state, the step count, and what Keras layers carry from step to step."""
+        size = sum(row.shape[1] for row in self._rows.values())
+        specs = {STATE: Spec((batch, size), self.dtype)} if size else {}
+        specs[COUNT] = Spec((), "int32")
+        for key, value in self._others.items():
+            specs[self._names[key]] = Spec(value.shape, value.dtype.name)
+        return specs
+
+    def specs(self, batch: int | None, n_steps: int | None) -> dict[str, Spec]:
+        """All the arguments of ``advance``."""
+        return self.input_specs(batch, n_steps) | self.state_specs(batch)
+
+    def portable(self, n_steps: int | None) -> Callable[[Values], Values]:
+        """``advance`` for other runtimes, with the parameters packed into constants."""
+        packed = keras.tree.map_structure(ops.convert_to_numpy, self.graph.pack())
+        return lambda given: self.advance(packed, given, n_steps, portable=True)
+
+    def advance(
+        self, packed: Values, given: Values, n_steps: int | None, portable: bool
+    ) -> Values:
+        """The probes, from the state in ``given`` if it has one, and then the next."""
+        packed = keras.tree.map_structure(ops.convert_to_tensor, packed)
+        sized = [given[name] for name in (*(n.name for n in self.fed), STATE) if name in given]
+        batch = ops.shape(sized[0])[0] if sized else 1
+        length = ops.shape(sized[0])[1] if self.fed else given.get(LENGTH, n_steps)
+        inputs = self.node_values(given, batch, length)
+        state, probes = self.graph.simulate(
+            packed,
+            self._state(given, batch),
+            inputs or [ops.zeros((batch, length, 0), self.dtype)],
+            portable=portable,
+        )
+        results = dict(zip(self.probes, probes, strict=True))
+        if COUNT in given:
+            if self._rows:
+                rows = [state[key] for key in self._rows]
+                results[NEXT + STATE] = ops.concatenate(rows, axis=1)
+            results[NEXT + COUNT] = state[STEP]
+            results |= {NEXT + name: state[key] for key, name in self._names.items()}
+        return results
+
+    def node_values(self, given: Values, batch: Any, length: Any) -> list[Tensor]:
+        """A tensor for every input node: what was given, or the node's constant."""
+        return [
+            given[node.name]
+            if node in self.fed
+            else ops.tile(constant_of(node, self.dtype), (batch, length, 1))
+            for node in self.simulation.circuit.inputs
+        ]
+
+    def _state(self, given: Values, batch: Any) -> Values:
+        count = given.get(COUNT, ops.zeros((), "int32"))
+        state, column = {STEP: count}, 0
+        for key, row in self._rows.items():
+            size = row.shape[1]
+            start = ops.convert_to_tensor(row[:, :1] if np.ptp(row) == 0 else row)
+            if STATE in given:
+                part = given[STATE][:, column : column + size]
+                state[key] = ops.where(ops.equal(count, 0), start, part)
+            else:
+                state[key] = ops.broadcast_to(start, (batch, size))
+            column += size
+        for key, value in self._others.items():
+            start = ops.convert_to_tensor(value)
+            carried = given.get(self._names[key], start)
+            state[key] = ops.where(ops.equal(count, 0), start, carried)
+        return state
+
+
+def constant_of(node: Input, dtype: str) -> np.ndarray:
+    """The output of a constant node, as (1, 1, size)."""
+    value = [] if node.signal is None else node.signal.initial_value
+    return np.reshape(np.asarray(value, dtype), (1, 1, node.size))
+
+
+def _refuse_python(simulation: Simulation, fed: list[Input]) -> None:
+    circuit = simulation.circuit
+    sources = {node.operator for node in circuit.inputs}
+    problems = [
+        f"{node.owner} gets its output from Python: list it in inputs= and feed it"
+        for node in circuit.inputs
+        if node.operator is not None and node.size and node not in fed
+    ]
+    for group in simulation.plan.groups:
+        if isinstance(group.kind, (kinds.Host, kinds.Noise)):
+            if group.kind.operator not in sources:
+                problems.append(_python_problem(simulation, group.kind))
+    if problems:
+        more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
+        raise SimulationError(
+            "An export cannot run Python. " + "; ".join(problems[:5] + more) + "."
+        )
+
+
+def _python_problem(simulation: Simulation, call: kinds.Call) -> str:
+    operator = call.operator
+    touched = {signal.base for signal in operator.all_signals}
+    owners = [
+        getattr(obj, "ensemble", obj)
+        for obj, signals in simulation.model.sig.items()
+        if not isinstance(obj, str)
+        and any(s is not None and s.base in touched for s in signals.values())
+    ]
+    place = simulation.circuit.places.get(operator)
+    owner = _at(simulation.network, place) if place else next(iter(owners), operator)
+    if isinstance(call, kinds.Noise):
+        return f"{owner} draws noise from NumPy: remove it, or feed it by an input node"
+    if hasattr(operator, "fn"):
+        return f"{owner} calls a Python function: write it as a TensorNode"
+    return f"{owner} runs NumPy code: give its class a kernel with register_kernel"
+
+
+def _at(network: Any, place: str) -> Any:
+    for part in place.split("."):
+        kind, index = part.rstrip("]").split("[")
+        network = getattr(network, kind)[int(index)]
+    return network

@@ -1,0 +1,67 @@
+"""What the exports that go through TensorFlow share."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+from nengo.exceptions import NengoException, SimulationError
+
+from nengo_dl.backends import Values
+from nengo_dl.deploy.stream import Spec, Stream
+
+_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+
+
+def require_tensorflow(format: str) -> None:
+    """Refuse a format that only TensorFlow can write, on another backend."""
+    if keras.backend.backend() != "tensorflow":
+        raise SimulationError(
+            f"Exporting {format} needs Keras' TensorFlow backend, and this is "
+            f"{keras.backend.backend()!r}. Call save_params, then load_params and export "
+            "in a process with KERAS_BACKEND=tensorflow."
+        )
+
+
+def traced(
+    stream: Stream,
+    body: Callable[[Values], Values],
+    specs: dict[str, Spec],
+    xla: bool = False,
+) -> Any:
+    """
+    ``body`` as a ``tf.function`` of one tensor per spec, in order.
+
+    The specs carry the names, which need not be Python identifiers.
+    """
+    import tensorflow as tf
+
+    def call(*tensors: Any) -> Values:
+        return body(dict(zip(specs, tensors, strict=True)))
+
+    signature = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in specs.items()]
+    function = tf.function(call, signature, jit_compile=xla or None, autograph=False)
+    graph = function.get_concrete_function().graph.as_graph_def()
+    nodes = [*graph.node, *(n for f in graph.library.function for n in f.node_def)]
+    if any(node.op in _PYTHON for node in nodes):
+        operators = stream.simulation.circuit.operators
+        tags = [op.tag for op in operators if getattr(op, "compiled", False)]
+        raise SimulationError(
+            "An export cannot run Python, and tf.numpy_function or tf.py_function is "
+            f"called by {' or '.join(tags) or 'a loss or kernel'}. Use tensor operations."
+        )
+    return function
+
+
+@contextlib.contextmanager
+def converting(runtime: str) -> Iterator[None]:
+    """Say which runtime refused a network. Each has exception types of its own."""
+    try:
+        yield
+    except (NengoException, OSError):
+        raise
+    except Exception as error:
+        raise SimulationError(
+            f"{runtime} cannot take this network, so nothing was written. Change what "
+            f"it names here, or use format='saved_model'.\n{str(error)[:2000]}"
+        ) from error

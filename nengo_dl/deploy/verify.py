@@ -1,0 +1,169 @@
+"""Runs a reloaded export beside the simulator."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from nengo.exceptions import SimulationError, ValidationError
+
+from nengo_dl.deploy.stream import LENGTH, NEXT, Stream, constant_of, scratch_copy
+from nengo_dl.deploy.target import Check
+from nengo_dl.runtime import engines
+from nengo_dl.runtime.feeds import by_port, check_inputs
+
+Arrays = dict[str, np.ndarray]
+Runtime = Callable[[Arrays], Arrays]
+
+_STEPS, _TRIALS = 40, 3
+
+
+def checked_tolerance(tolerance: Any, dtype: str) -> float:
+    """The tolerance that was asked for, or the one for ``dtype``."""
+    if tolerance is None:
+        return 0.05 if dtype == "float16" else 1e-3
+    if not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+        raise ValidationError(
+            f"expected a number of at least 0, got {tolerance!r}.",
+            attr="Simulator.export.tolerance",
+        )
+    return float(tolerance)
+
+
+@dataclass(frozen=True)
+class Verifier:
+    """Compares an export of ``stream``, whose free axes are None, with the simulator."""
+
+    stream: Stream
+    batch: int | None
+    n_steps: int | None
+    sample: Arrays
+    tolerance: float
+
+    @classmethod
+    def of(
+        cls, stream: Stream, batch: Any, n_steps: Any, sample: Any, tolerance: Any
+    ) -> "Verifier":
+        """A verifier for the user's options, which are checked here."""
+        arrays = {} if sample is None else fed_arrays(stream, sample, "sample")
+        tolerance = checked_tolerance(tolerance, stream.dtype)
+        return cls(stream, batch, n_steps, arrays, tolerance)
+
+    def check(self, runtime: str, stream: Runtime, whole: Runtime | None = None) -> Check:
+        """
+        Raise unless ``stream``, run in pieces, and ``whole`` agree with the simulator.
+
+        Rounding can move a spike, and a recurrent network then drifts. So what counts is
+        the median step of the worst example, in the best of a few trials.
+        """
+        if self.n_steps is None:
+            pieces = [_STEPS // 4, _STEPS - _STEPS // 4]
+        else:
+            pieces = [self.n_steps] * max(2, -(-_STEPS // self.n_steps))
+        for inputs, expected in self._trials(sum(pieces)):
+            runs = [self._in_pieces(stream, inputs, pieces)]
+            runs += [whole(self._arguments(inputs, 0, sum(pieces)))] if whole else []
+            errors = [
+                (*_errors(run[name], values), name)
+                for run in runs
+                for name, values in expected.items()
+            ]
+            typical, _, name = max(errors)
+            if typical <= self.tolerance:
+                silent = [name for name, values in expected.items() if not values.any()]
+                note = f"{runtime} ran {sum(pieces)} steps beside the simulator."
+                note += f" {silent} stayed 0: pass sample= to drive them." * bool(silent)
+                return Check(max(largest for _, largest, _ in errors), note)
+        raise SimulationError(
+            f"In {runtime}, probe {name!r} of the export differs from the simulator's by "
+            f"{typical:.3g} of its range, and the tolerance is {self.tolerance}. Nothing "
+            "was written. If the network is chaotic, raise tolerance=; if not, this "
+            "runtime gets one of its operations wrong, so try another format."
+        )
+
+    def _trials(self, n_steps: int) -> Iterator[tuple[Arrays, Arrays]]:
+        stream = self.stream
+        batch = self.batch or (2 if stream.fed else 1)
+        reference = scratch_copy(stream.simulation, None, batch)
+        engine, start = engines.make_engine(reference, n_steps), reference.store.get_state()
+        for trial in range(_TRIALS):
+            inputs = self._inputs(trial, batch, n_steps)
+            feeds = [
+                inputs[node.name]
+                if node.name in inputs
+                else np.tile(constant_of(node, stream.dtype), (1, n_steps, 1))
+                for node in reference.circuit.inputs
+            ]
+            reference.store.set_state(start)
+            reference.store.step = 0
+            values = engine.run(feeds, n_steps, n_steps)
+            yield inputs, {
+                probe.name: np.array(value if probe.keep_history else value[:, -1:])
+                for probe, value in zip(reference.circuit.outputs, values, strict=True)
+            }
+
+    def _inputs(self, trial: int, batch: int, n_steps: int) -> Arrays:
+        rng, inputs = np.random.RandomState(trial), {}
+        for node in self.stream.fed:
+            if (x := self.sample.get(node.name)) is not None:
+                rows = (trial * batch + np.arange(batch)) % len(x)
+                x = x[rows][:, np.arange(n_steps) % x.shape[1]]
+            else:
+                x = rng.uniform(-0.7, 0.7, (batch, 1, node.size))
+                x = x + rng.uniform(-0.3, 0.3, (batch, n_steps, node.size))
+            inputs[node.name] = x.astype(self.stream.dtype)
+        return inputs
+
+    def _arguments(self, inputs: Arrays, first: int, n_steps: int) -> Arrays:
+        if not inputs and self.n_steps is None:
+            return {LENGTH: np.array(n_steps, "int32")}
+        piece = slice(first, first + n_steps)
+        return {name: np.ascontiguousarray(x[:, piece]) for name, x in inputs.items()}
+
+    def _in_pieces(self, run: Runtime, inputs: Arrays, pieces: list[int]) -> Arrays:
+        stream, results, done = self.stream, [], 0
+        specs = stream.state_specs(self.batch or (2 if stream.fed else 1))
+        state = {name: np.zeros(s.shape, s.dtype) for name, s in specs.items()}  # type: ignore[arg-type]
+        for n_steps in pieces:
+            results.append(run(self._arguments(inputs, done, n_steps) | state))
+            state = {name: results[-1][NEXT + name] for name in state}
+            done += n_steps
+        return {
+            probe.name: np.concatenate([r[probe.name] for r in results], axis=1)
+            if probe.keep_history
+            else results[-1][probe.name]
+            for probe in stream.simulation.circuit.outputs
+        }
+
+
+def fed_arrays(stream: Stream, x: Any, option: str) -> Arrays:
+    """The user's data for exactly the inputs of the export, by name."""
+    argument = f"Simulator.export.{option}"
+    found = by_port(x, stream.fed, "input node", argument)
+    if missing := [node for node in stream.fed if node not in found]:
+        raise ValidationError(
+            f"expected data for every input of the export, got none for "
+            f"{missing[0].owner}. Give it, or leave the node out of inputs=.",
+            attr=argument,
+        )
+    if found:
+        check_inputs(stream.simulation, {n.name: a for n, a in found.items()}, None, argument)
+    return {node.name: found[node].astype(stream.dtype) for node in stream.fed}
+
+
+def _errors(got: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
+    """The typical and the largest difference, as fractions of the largest value."""
+    if not np.isfinite(expected).all():
+        raise SimulationError(
+            "The simulator's own output is not finite on the inputs of the check, so "
+            "nothing was written. Check the parameters, or pass real inputs as sample=."
+        )
+    if got.shape[1] != expected.shape[1] or not np.isfinite(got).all():
+        return np.inf, np.inf
+    got, expected = np.broadcast_arrays(got.reshape(*got.shape[:2], -1), expected)
+    difference = np.abs(got - expected).max(axis=2) / (np.abs(expected).max() or 1)
+    # Steps at which both are silent say nothing.
+    active = got.any(axis=2) | expected.any(axis=2)
+    medians = [np.median(d[a]) for d, a in zip(difference, active, strict=True) if a.any()]
+    return float(max(medians, default=0)), float(difference.max())

@@ -1,0 +1,165 @@
+"""A Nengo network as an ordinary layer of a Keras model."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import nengo
+from keras import ops
+from nengo.exceptions import ValidationError
+
+from nengo_dl import config, plan
+from nengo_dl.backends import Tensor
+from nengo_dl.hosts import Hosts
+from nengo_dl.runtime import options
+from nengo_dl.runtime.ports import choose_inputs, choose_outputs
+from nengo_dl.tensor_graph import TensorGraph
+
+__all__ = ["NetworkLayer"]
+
+
+@keras.saving.register_keras_serializable(package="nengo_dl")
+class NetworkLayer(keras.Layer):
+    """
+    Simulates a Nengo network on sequences of shape (batch, steps, dimensions).
+
+    Every sequence starts from the network's initial state, at any batch size. What a
+    learning rule changes lasts for that sequence. The network is built at once, with its
+    ``configure_settings``, and later changes to it have no effect.
+
+    Parameters
+    ----------
+    network
+        The network.
+    inputs
+        The input node that takes the layer's input, or a list of them for a list of
+        tensors. Other nodes keep their own output. By default these are all input
+        nodes but constants other than zero, which are taken for biases.
+    outputs
+        The probe whose values the layer returns, or a list of them for a list of
+        tensors. By default, the network's only probe or a list of all of them.
+    dt
+        The length of a step in seconds.
+    seed
+        Seeds noise, random spikes and new Keras layers, as in ``Simulator``.
+    dtype
+        Overrides the network's ``dtype`` setting.
+    """
+
+    def __init__(
+        self,
+        network: nengo.Network | TensorGraph,
+        inputs: Any = None,
+        outputs: Any = None,
+        dt: float = 0.001,
+        seed: int | None = None,
+        dtype: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(network, TensorGraph):  # from a saved file
+            super().__init__(dtype=network.dtype, autocast=False, **kwargs)
+            graph = network
+        else:
+            options.check_network(network, None, dt)
+            seed = options.Options.checked(network, seed, None, 1, None, None).seed
+            circuit = _circuit(network, inputs, outputs, dt, dtype)
+            super().__init__(dtype=circuit.settings.dtype, autocast=False, **kwargs)
+            steps = plan.make_plan(circuit)
+            hosts = Hosts(steps, seed)
+            graph = TensorGraph(steps, hosts, 1, seed, stateless=True, name=self.name)
+        graph.ensure_built()
+        self.graph = graph
+        if not self.trainable:
+            graph.trainable = False
+        several = len(graph.plan.circuit.outputs) > 1
+        self.returns_list = several or isinstance(outputs, (list, tuple))
+
+    def build(self, input_shape: Any) -> None:
+        """The weights are the network's, which exist already."""
+
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and types of the results, without tracing the step."""
+        tensors = self._checked(inputs)
+        extent = keras.KerasTensor((*tensors[0].shape[:2], 0), self.dtype)
+        return self._results(self.graph.compute_output_spec([*tensors, extent]))
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """The shapes of the results."""
+        inputs = keras.tree.map_shape_structure(keras.KerasTensor, input_shape)
+        specs = self.compute_output_spec(inputs)
+        return keras.tree.map_structure(lambda spec: spec.shape, specs)
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """Simulate. With ``training``, spiking neurons act as they do in ``fit``."""
+        tensors = [ops.cast(x, self.dtype) for x in self._checked(inputs)]
+        extent = tensors[0][:, :, :0]
+        *probes, steps = self.graph([*tensors, extent], training=training)
+        batch = ops.shape(extent)[0]
+        probes = [
+            ops.repeat(y, batch, axis=0) if readout.value.constant else y
+            for y, readout in zip(probes, self.graph.plan.readouts, strict=True)
+        ]
+        return self._results([*probes, steps])
+
+    def _checked(self, inputs: Any) -> list[Tensor]:
+        tensors = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+        nodes, argument = self.graph.plan.circuit.inputs, f"{self.name}.inputs"
+        if len(tensors) != len(nodes):
+            raise ValidationError(
+                f"expected one tensor for each of {[node.name for node in nodes]}, got "
+                f"{len(tensors)}. Choose the nodes with NetworkLayer(..., inputs=).",
+                attr=argument,
+            )
+        for node, x in zip(nodes, tensors, strict=True):
+            shape = tuple(getattr(x, "shape", ()))
+            if len(shape) != 3 or shape[2] not in (node.size, None):
+                hint = " Add a time axis, as keras.layers.RepeatVector does."
+                raise ValidationError(
+                    f"data for {node.name!r} must have shape (batch, steps, "
+                    f"{node.size}), got {shape}.{hint * (len(shape) == 2)}",
+                    attr=argument,
+                )
+        return tensors
+
+    def _results(self, results: list[Tensor]) -> Any:
+        return results[:-1] if self.returns_list else results[0]
+
+    def get_config(self) -> dict[str, Any]:
+        """What rebuilds the layer: the built operators, as JSON."""
+        return {
+            "graph": self.graph.get_config(),
+            "returns_list": self.returns_list,
+            "name": self.name,
+            "trainable": self.trainable,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "NetworkLayer":
+        """Plan the stored operators again."""
+        graph = TensorGraph.from_config(config["graph"])
+        layer = cls(graph, name=config["name"], trainable=config["trainable"])
+        layer.returns_list = config["returns_list"]
+        return layer
+
+
+def _circuit(
+    network: nengo.Network, inputs: Any, outputs: Any, dt: float, dtype: str | None
+) -> plan.Circuit:
+    settings = replace(config.read_settings(network, dtype), use_loop=True)
+    circuit = plan.describe(plan.build_model(network, dt, settings.dtype), settings)
+    nodes = choose_inputs(circuit, inputs, "NetworkLayer.inputs")
+    if not nodes:
+        raise ValidationError(
+            f"expected an input node in {network}, got none. Add a Node with size_in=0, "
+            "such as nengo.Node(np.zeros(dimensions)), and connect it.",
+            attr="NetworkLayer.inputs",
+        )
+    # A node that is always fed never calls its function, so files need not ask for it.
+    unused = {node.operator for node in nodes}
+    return replace(
+        circuit,
+        operators=tuple(op for op in circuit.operators if op not in unused),
+        places={op: at for op, at in circuit.places.items() if op not in unused},
+        inputs=tuple(replace(node, operator=None) for node in nodes),
+        outputs=tuple(choose_outputs(circuit, outputs, "NetworkLayer.outputs")),
+    )
