@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from nengo_dl import version
+from nengo_dl import keras_names, version
 
 __version__ = version.version
 __copyright__ = version.copyright
@@ -12,10 +12,11 @@ __license__ = "MIT"
 # Names are imported on first use, so that a plain simulation never waits for Keras.
 _HOMES = {
     "Converter": "converter",
-    "ExactLIF": "neurons",
     "Layer": "tensor_node",
     "LeakyReLU": "neurons",
     "NetworkLayer": "network_layer",
+    "NirIF": "nir_neurons",
+    "NirLIF": "nir_neurons",
     "Simulator": "simulator",
     "SoftLIFRate": "neurons",
     "SpikingLeakyReLU": "neurons",
@@ -40,6 +41,8 @@ _MODULES = (
     "utils",
 )
 __all__ = list(_HOMES)
+
+keras_names.register_with_keras()
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,17 @@ from typing import Any
 
 import numpy as np
 from nengo.builder import Operator, Signal
+from nengo.transforms import SparseMatrix
 
 from nengo_dl.config import Settings
+
+
+def sparse_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, columns and values stored in one of Nengo's or SciPy's matrices."""
+    if isinstance(matrix, SparseMatrix):
+        return matrix.indices[:, 0], matrix.indices[:, 1], np.asarray(matrix.data)
+    entries = matrix.tocoo()
+    return entries.row, entries.col, entries.data
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +39,7 @@ class Parameter:
     def built(self) -> np.ndarray:
         """The value that Nengo built; for a sparse matrix, its stored entries."""
         value = self.signal.initial_value
-        return np.asarray(value.data if self.signal.sparse else value)
+        return sparse_entries(value)[2] if self.signal.sparse else np.asarray(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +85,8 @@ class Circuit:
     ``time_constants`` gives, for a ``SimNeurons`` or ``SimProcess``, the parameter
     that replaces its ``tau_rc`` or ``tau``. Such a parameter has shape ``(1,)`` and
     holds the natural logarithm of the seconds, so no update can make it negative.
+    ``places`` gives the place in the network of the node or connection behind an
+    operator that calls a user's function or process.
     """
 
     operators: tuple[Operator, ...]
@@ -87,3 +98,4 @@ class Circuit:
     dt: float
     settings: Settings
     time_constants: dict[Operator, Parameter] = field(default_factory=dict)
+    places: dict[Operator, str] = field(default_factory=dict)

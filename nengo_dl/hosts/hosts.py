@@ -1,0 +1,260 @@
+"""Calling a plan's Python code for an executor, and remembering what it returned."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.builder import Operator
+from nengo.builder.operator import SimPyFunc
+from nengo.builder.processes import SimProcess
+
+from nengo_dl.hosts import faults
+from nengo_dl.hosts.copies import Copies
+from nengo_dl.hosts.streams import Stream, evaluate, many_steps
+from nengo_dl.plan import kinds
+from nengo_dl.plan.circuit import Input
+from nengo_dl.plan.plan import Group, Plan
+
+# Every copy of one of these gives the same values, so one serves the whole batch.
+_SHARED = (nengo.processes.PresentInput, nengo.processes.Piecewise)
+
+
+class Hosts:
+    """
+    The Python side of a plan.
+
+    A batch is the rows from ``first_row`` on of the minibatch, and each row has its own
+    copy of every process. Steps count from 1.
+
+    In a closed loop, input nodes' functions are host calls too, which give zeros unless
+    their operator is in ``live``; the input's feed must then be zeros.
+    """
+
+    def __init__(self, plan: Plan, seed: int) -> None:
+        self.circuit = circuit = plan.circuit
+        calls = [g.kind for g in plan.groups if isinstance(g.kind, kinds.Call)]
+        self._inputs = {source.operator for source in circuit.inputs} - {None}
+        stepped = {kind.operator for kind in calls if isinstance(kind, kinds.Host)}
+        noise = {kind.operator for kind in calls if isinstance(kind, kinds.Noise)}
+        self._operators = self._inputs | stepped | noise
+        self._order = {
+            op: i for i, op in enumerate(circuit.operators) if op in self._inputs
+        }
+        self._dtype = np.dtype(circuit.settings.dtype)
+        self._lock = threading.RLock()
+        #: The input nodes' operators that a run must call step by step.
+        self.stepped_inputs = frozenset(self._inputs & stepped)
+        self.live: frozenset[Operator | None] = frozenset()
+        self.seed = seed
+        self.error: BaseException | None = None
+        #: The step that the last fault prevented, if Python code raised it.
+        self.failed_step: int | None = None
+        self._copies: dict[int, Copies] = {}
+        self._streams: dict[tuple[Operator, int], Stream] = {}
+        self._journal: dict[tuple[Operator, int], list[np.ndarray]] | None = None
+        self._replay: dict[tuple[Operator, int], list[np.ndarray]] = {}
+
+    def reset(self, seed: int) -> None:
+        """Start every process again."""
+        self.seed, self._copies, self._streams, self._replay = seed, {}, {}, {}
+
+    def position(self) -> dict[int, Any]:
+        """How far the processes have come, in a form that pickles."""
+        return {row: copies.position() for row, copies in self._copies.items()}
+
+    def seek(self, position: dict[int, Any]) -> None:
+        """Go to a ``position``."""
+        for row, reached in position.items():
+            self._row(row).seek(reached)
+
+    def begin(self) -> None:
+        """Remember what Python returns from here on, until ``end`` or ``rewind``."""
+        self._journal, self.failed_step = {}, None
+
+    def end(self) -> None:
+        """Forget what was remembered."""
+        self._journal = None
+
+    def rewind(self) -> None:
+        """Have the steps since ``begin`` give the same values, without new calls."""
+        self._replay.update(self._journal or {})
+        self._journal = None
+        for stream in self._streams.values():
+            stream.kept = True
+
+    @contextlib.contextmanager
+    def reraising(self) -> Iterator[None]:
+        """Raise the exception of a user's code, not the one a backend wraps it in."""
+        self.error = None
+        try:
+            yield
+        except Exception as wrapper:
+            error, self.error = self.error, None
+            if error is None or error is wrapper:
+                raise
+            raise error from error.__cause__
+
+    def _row(self, row: int) -> Copies:
+        if row not in self._copies:
+            self._copies[row] = Copies(self.circuit, self._operators, self.seed, row)
+        return self._copies[row]
+
+    def _streams_of(self, op: Any, rows: range) -> list[Stream]:
+        if isinstance(op, SimPyFunc) or type(op.process) in _SHARED:
+            rows = range(1)
+        for row in rows:
+            if (op, row) not in self._streams:
+                size = 0 if op.output is None else op.output.size
+                empty = np.empty((0, size), self._dtype)
+                if isinstance(op, SimPyFunc):
+                    stream = Stream(op, op.fn, size, empty)
+                else:
+                    running = self._row(row).running[op]
+                    many = many_steps(op, running, self.circuit.dt)
+                    stream = Stream(op, running.step, size, empty, many)
+                self._streams[op, row] = stream
+        return [self._streams[op, row] for row in rows]
+
+    def _evaluate(
+        self, operators: Sequence[Any], first: int, n_steps: int, rows: range
+    ) -> list[np.ndarray]:
+        with self._lock:
+            copies = [self._streams_of(op, rows) for op in operators]
+            streams = [stream for several in copies for stream in several]
+            try:
+                evaluate(streams, first, n_steps, self.circuit.dt)
+            except BaseException as error:
+                self.error = error
+                self.failed_step = first + min(stream.count for stream in streams)
+                raise
+            return [
+                several[0].values[None, :n_steps]
+                if len(several) == 1
+                else np.stack([stream.values[:n_steps] for stream in several])
+                for several in copies
+            ]
+
+    def own_values(
+        self, sources: Sequence[Input], first_step: int, n_steps: int, batch: int
+    ) -> dict[Input, np.ndarray]:
+        """
+        What input nodes give of themselves, as ``(batch or 1, n_steps, size)``.
+
+        A constant comes as a view that repeats one row.
+        """
+        called = [source for source in sources if source.operator is not None]
+        called.sort(key=lambda source: self._order[source.operator])
+        operators = [source.operator for source in called]
+        arrays = self._evaluate(operators, first_step, n_steps, range(batch))
+        values = dict(zip(called, arrays, strict=True))
+        for source in sources:
+            if source.operator is None:
+                row = () if source.signal is None else source.signal.initial_value
+                row = np.asarray(row, self._dtype).ravel()
+                values[source] = np.broadcast_to(row, (1, n_steps, source.size))
+        return values
+
+    def node_values(
+        self, source: Input, first_step: int, n_steps: int, batch: int
+    ) -> np.ndarray:
+        """``own_values`` for one input node."""
+        return self.own_values([source], first_step, n_steps, batch)[source]
+
+    def ahead(
+        self,
+        group: Group,
+        first_step: int,
+        n_steps: int,
+        batch: int,
+        first_row: int = 0,
+    ) -> np.ndarray:
+        """The output of a ``Noise`` group, as ``(batch, n_steps, size)``."""
+        assert isinstance(group.kind, kinds.Noise)
+        rows = range(first_row, first_row + batch)
+        (values,) = self._evaluate([group.kind.operator], first_step, n_steps, rows)
+        return values if len(values) == batch else np.repeat(values, batch, axis=0)
+
+    def call(
+        self,
+        group: Group,
+        step: int,
+        inputs: Sequence[np.ndarray],
+        first_row: int = 0,
+        batch: int | None = None,
+    ) -> list[np.ndarray]:
+        """
+        The outputs of a ``Host`` group. They and the inputs are ``(batch, size)``.
+
+        With no inputs to show it, and no ``batch``, the batch axis has length 1.
+        """
+        kind: Any = group.kind
+        key = kind.operator, step
+        if self._replay and key in self._replay:
+            outputs = self._replay.pop(key)
+        else:
+            rows = range(
+                first_row, first_row + (len(inputs[0]) if inputs else batch or 1)
+            )
+            outputs = [np.zeros((len(rows), s.size), self._dtype) for s in kind.writes]
+            try:
+                with self._lock:
+                    self._call(kind, step, inputs, outputs, rows)
+            except BaseException as error:
+                self.error, self.failed_step = error, step
+                raise
+        if self._journal is not None:
+            self._journal[key] = outputs
+        return outputs
+
+    def _call(
+        self,
+        kind: kinds.Host,
+        step: int,
+        inputs: Sequence[np.ndarray],
+        outputs: list[np.ndarray],
+        rows: range,
+    ) -> None:
+        op: Any = kind.operator
+        t = step * self.circuit.dt
+        if op in self._inputs and op not in self.live:
+            return
+        if isinstance(op, SimPyFunc):
+            _call_function(op, t, inputs, outputs)
+            return
+        for i, row in enumerate(rows):
+            copies = self._row(row)
+            signals, function = copies.signals, copies.running[op].step
+            for signal, value in zip(kind.reads, inputs, strict=True):
+                signals[signal][...] = value[i].reshape(signal.shape)
+            if type(op) is SimProcess:
+                x = () if op.input is None else (signals[op.input].copy(),)
+                y, value = signals[op.output], function(t, *x)
+                y[...] = y + value if op.mode == "inc" else value
+            else:
+                signals[self.circuit.step][...] = step
+                signals[self.circuit.time][...] = t
+                function()
+            for signal, output in zip(kind.writes, outputs, strict=True):
+                output[i] = signals[signal].ravel()
+
+
+def _call_function(
+    op: Any, t: float, inputs: Sequence[np.ndarray], outputs: list[np.ndarray]
+) -> None:
+    """Call a node's or connection's function: per batch element, if it has an input."""
+    time = () if op.t is None else (t,)
+    for row in range(len(inputs[0])) if inputs else (slice(None),):
+        if inputs:
+            value = op.fn(*time, inputs[0][row].astype(float).reshape(op.x.shape))
+        else:
+            value = op.fn(*time)
+        if outputs:
+            try:
+                outputs[0][row] = value
+            except (TypeError, ValueError) as error:
+                raise faults.invalid(op, t, value, op.output.size) from error
+    if outputs and not np.isfinite(outputs[0]).all():
+        raise faults.non_finite(op, t, outputs[0])

@@ -1,0 +1,153 @@
+"""Running a program, chunk by chunk, with Python's calls between its segments."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import psutil
+
+from nengo_dl import loihi_weights
+from nengo_dl.hosts import Hosts
+from nengo_dl.native import compiling, flow_kernels
+from nengo_dl.native.program import Program, Segment
+from nengo_dl.plan import summary
+from nengo_dl.plan.plan import Plan
+
+# A chunk of fewer operations than this is over before threads have started.
+_THREADED_OPERATIONS = 3 * 10**7
+
+_LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
+
+
+class _Call:
+    """One segment for some batch elements, ready to run; it releases Python's lock."""
+
+    def __init__(self, program: Program, segment: Segment, rows: range) -> None:
+        memory = program.memory
+        loop = _LOOP(compiling.compiled(flow_kernels.loop, memory.dtype.name).address)
+        code = segment.code.ctypes.data, len(segment.code)
+        self.arguments = (ctypes.c_int64 * 7)(
+            *code, memory.shape[1], rows.start, rows.stop
+        )
+        self.context = (ctypes.c_int64 * 6)()
+        addresses = (
+            ctypes.addressof(self.arguments),
+            memory.ctypes.data,
+            ctypes.addressof(self.context),
+        )
+        self._loop: Callable[[], int] = partial(loop, *addresses)
+
+    def prepare(self, before: int, n_steps: int, seed: int) -> None:
+        context = self.context
+        context[compiling.BEFORE], context[compiling.LENGTH] = before, n_steps
+        context[compiling.SEED] = seed
+
+    def run(self, first: int, end: int) -> None:
+        self.arguments[flow_kernels.FIRST_STEP] = first
+        self.arguments[flow_kernels.END_STEP] = end
+        self._loop()
+
+
+class Machine:
+    """Runs a plan. It packs the parameters again whenever it is given other arrays."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        hosts: Hosts,
+        batch: int,
+        capacity: int,
+        periods: Sequence[float],
+    ) -> None:
+        self._plan, self._hosts, self._batch = plan, hosts, batch
+        self._capacity, self._periods = capacity, periods
+        self._operations = batch * sum(map(summary.operations, plan.groups))
+        self._banks: Sequence[np.ndarray] | None = None
+        self._state: np.ndarray | None = None
+        self._program: Program
+        self._calls: list[_Call]
+
+    def _load(self, banks: Sequence[np.ndarray]) -> None:
+        values = loihi_weights.quantise_banks(self._plan, banks)
+        program = Program(
+            self._plan, values, self._batch, self._capacity, self._periods
+        )
+        calls = [_Call(program, s, range(self._batch)) for s in program.segments]
+        self._program, self._calls, self._state, self._banks = (
+            program,
+            calls,
+            None,
+            banks,
+        )
+
+    def run(
+        self,
+        banks: Sequence[np.ndarray],
+        state: np.ndarray,
+        feeds: Sequence[np.ndarray],
+        before: int,
+        n_steps: int,
+        seed: int,
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """
+        The new state and the readouts, ``n_steps`` on from step ``before``.
+
+        A readout is valid only at its sampled steps, and only until the next run.
+        """
+        if banks is not self._banks:
+            self._load(banks)
+        program = self._program
+        held = program.memory[:, : state.shape[1]]
+        if state is not self._state:
+            held[:] = state
+        self._state = None
+        for array, values in zip(program.feeds, feeds, strict=True):
+            array[:, :n_steps] = values
+        for group, array in program.noise:
+            array[:, :n_steps] = self._hosts.ahead(
+                group, before + 1, n_steps, self._batch
+            )
+        for call in self._calls:
+            call.prepare(before, n_steps, seed)
+        if len(self._calls) > 1:
+            self._run_with_hosts(before, n_steps)
+        elif self._batch > 1 and self._operations * n_steps > _THREADED_OPERATIONS:
+            self._run_in_threads(before, n_steps, seed)
+        else:
+            self._calls[0].run(0, n_steps)
+        self._state = state = held.copy()
+        return state, [array[:, :n_steps] for array in program.records]
+
+    def _run_in_threads(self, before: int, n_steps: int, seed: int) -> None:
+        program, batch = self._program, self._batch
+        count = min(batch, psutil.cpu_count() or 1)
+        rows = (
+            range(i * batch // count, (i + 1) * batch // count) for i in range(count)
+        )
+        calls = [_Call(program, program.segments[0], part) for part in rows]
+        with ThreadPoolExecutor(count) as pool:
+            for call in calls:
+                call.prepare(before, n_steps, seed)
+                pool.submit(call.run, 0, n_steps)
+
+    def _run_with_hosts(self, before: int, n_steps: int) -> None:
+        memory, batch, call_host = self._program.memory, self._batch, self._hosts.call
+        stages = [
+            (
+                call.run if len(segment.code) else None,
+                segment.host,
+                [memory[:, where] for where in segment.reads],
+                [memory[:, where] for where in segment.writes],
+            )
+            for call, segment in zip(self._calls, self._program.segments, strict=True)
+        ]
+        for index in range(n_steps):
+            for run, host, inputs, outputs in stages:
+                if run is not None:
+                    run(index, index + 1)
+                if host is not None:
+                    values = call_host(host, before + index + 1, inputs, 0, batch)
+                    for output, value in zip(outputs, values, strict=True):
+                        output[:] = value

@@ -1,0 +1,143 @@
+"""Instructions for neurons."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nengo_dl.native import neuron_kernels as kernels
+from nengo_dl.native.assembler import Assembler
+from nengo_dl.native.compiling import Kernel
+from nengo_dl.native.map_steps import constant_part, locate, variable_part
+from nengo_dl.plan import kinds
+from nengo_dl.plan.plan import Group
+
+# The largest dt / tau_rc at which the series of `quick_lif` are exact.
+_QUICK_RATIO = 0.06
+
+
+@dataclass
+class _Population:
+    """A group of neurons, and where its current is."""
+
+    asm: Assembler
+    group: Group
+    constants: dict[str, float]
+    size: int
+    current: int
+    bias: int
+
+    def emit(
+        self,
+        kernel: Kernel,
+        *constants: str | float,
+        state: tuple[str | int, ...] = (),
+        each: int = 0,
+        output: int | None = None,
+    ) -> None:
+        """Add a kernel; constants and state go by name, or as a number or an offset."""
+        asm, outputs = self.asm, self.group.outputs
+        values = [self.constants[c] if isinstance(c, str) else c for c in constants]
+        places = [asm.offset(outputs[s]) if isinstance(s, str) else s for s in state]
+        output = asm.offset(outputs["output"]) if output is None else output
+        packed = asm.constant([asm.dt, *values])
+        asm.emit(
+            kernel, self.size, self.current, self.bias, output, packed, each, *places
+        )
+
+    def taus(self) -> int:
+        """Each neuron's ``tau_rc``."""
+        asm, members = self.asm, self.group.members
+        taus = [
+            np.exp(asm.value(m.log_tau)[0]) if m.log_tau else self.constants["tau_rc"]
+            for m in members
+        ]
+        each = np.repeat(taus, [member.size for member in members])
+        return asm.constant(np.pad(each, (0, asm.lanes), constant_values=1))
+
+    def draw(self) -> None:
+        """Put a uniform number in each neuron's output."""
+        streams = [m.stream + np.arange(m.size) for m in self.group.members]
+        self.emit(kernels.draw, each=self.asm.indices(np.concatenate(streams)))
+
+
+def _lif(p: _Population) -> None:
+    constants, state = (
+        ("amplitude", "tau_ref", "min_voltage"),
+        ("voltage", "refractory_time"),
+    )
+    tau, start = p.constants.get("tau_rc", 0), p.group.outputs["voltage"].initial
+    below = start is not None and start.max() <= 1
+    if p.asm.dtype == "float32" and p.asm.dt <= _QUICK_RATIO * tau and below:
+        p.emit(kernels.quick_lif, *constants, tau, state=state)
+    else:
+        p.emit(kernels.lif, *constants, state=state, each=p.taus())
+
+
+def _lif_rate(p: _Population) -> None:
+    p.emit(kernels.lif_rate, "amplitude", "tau_ref", each=p.taus())
+
+
+def _adaptive(base: Callable[[_Population], None]) -> Callable[[_Population], None]:
+    def emit(p: _Population) -> None:
+        reduced = p.asm.reserve(p.size)
+        p.emit(kernels.subtract_adaptation, state=("adaptation",), output=reduced)
+        p.current = reduced
+        base(p)
+        p.emit(kernels.adapt, "tau_n", "inc_n", state=("adaptation",))
+
+    return emit
+
+
+def _integrate(
+    slope: str | float, leaky: bool = False
+) -> Callable[[_Population], None]:
+    return lambda p: p.emit(
+        kernels.spiking_rectified, "amplitude", slope, leaky, state=("voltage",)
+    )
+
+
+def _stochastic(p: _Population) -> None:
+    p.draw()
+    p.emit(kernels.stochastic, "amplitude", "negative")
+
+
+def _poisson(p: _Population) -> None:
+    p.draw()
+    p.emit(kernels.poisson, "amplitude", state=(p.asm.reserve(p.size),))
+
+
+def _izhikevich(p: _Population) -> None:
+    constants = ("tau_recovery", "coupling", "reset_voltage", "reset_recovery")
+    p.emit(kernels.izhikevich, *constants, state=("voltage", "recovery"))
+
+
+_MODELS: dict[str, Callable[[_Population], None]] = {
+    "RectifiedLinear": lambda p: p.emit(kernels.rectified, "amplitude", 0),
+    "LeakyReLU": lambda p: p.emit(kernels.rectified, "amplitude", "negative_slope"),
+    "SpikingRectifiedLinear": _integrate(0),
+    "SpikingLeakyReLU": _integrate("negative_slope", leaky=True),
+    "RegularSpiking": _integrate(1),
+    "Sigmoid": lambda p: p.emit(kernels.sigmoid, "tau_ref"),
+    "Tanh": lambda p: p.emit(kernels.tanh, "tau_ref"),
+    "LIFRate": _lif_rate,
+    "SoftLIFRate": lambda p: p.emit(
+        kernels.soft_lif_rate, "amplitude", "tau_ref", "sigma", each=p.taus()
+    ),
+    "LIF": _lif,
+    "AdaptiveLIFRate": _adaptive(_lif_rate),
+    "AdaptiveLIF": _adaptive(_lif),
+    "Izhikevich": _izhikevich,
+    "StochasticSpiking": _stochastic,
+    "PoissonSpiking": _poisson,
+}
+
+
+def neurons(asm: Assembler, group: Group) -> None:
+    """Neurons, which add their bias themselves to save a pass over the currents."""
+    kind, J = group.kind, group.inputs["J"]
+    assert isinstance(kind, kinds.Neurons)
+    current, bias = locate(asm, variable_part(J)), asm.constant(constant_part(asm, J))
+    _MODELS[kind.model](
+        _Population(asm, group, dict(kind.constants), J.size, current, bias)
+    )

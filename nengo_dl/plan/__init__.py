@@ -1,0 +1,26 @@
+"""From a Nengo network to a ``Plan``: build, describe, trace, schedule, lay out."""
+
+import logging
+
+from nengo_dl.plan.build import build_model, collector_paused
+from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.describe import describe
+from nengo_dl.plan.layout import lay_out
+from nengo_dl.plan.plan import Plan
+from nengo_dl.plan.readers import trace
+from nengo_dl.plan.schedule import schedule
+from nengo_dl.plan.summary import listing
+
+logger = logging.getLogger(__name__)
+
+__all__ = ["Circuit", "Plan", "build_model", "describe", "make_plan"]
+
+
+def make_plan(circuit: Circuit) -> Plan:
+    """Turn thousands of small operators into a few groups of array operations."""
+    with collector_paused():
+        flow = trace(circuit)
+        plan = lay_out(flow, schedule(flow))
+    if logger.isEnabledFor(logging.DEBUG):
+        logger.debug("Plan of %d operators:\n%s", len(circuit.operators), listing(plan))
+    return plan

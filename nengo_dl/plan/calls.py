@@ -1,0 +1,79 @@
+"""Reading the operators that stay opaque: Python code, and users' own kernels."""
+
+import warnings
+from typing import Any
+
+from nengo.builder import Operator, Signal
+from nengo.builder.neurons import SimNeurons
+from nengo.builder.operator import SimPyFunc
+from nengo.builder.processes import SimProcess
+from nengo.exceptions import BuildError
+
+from nengo_dl import registry
+from nengo_dl.plan import kinds
+from nengo_dl.plan.affine import Affine
+from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.flow import Flow, Unit
+
+
+def may_share_state(op: Operator | None) -> bool:
+    """Whether an operator runs a user's node, which may talk to others in Python."""
+    if isinstance(op, SimProcess):
+        return op.mode == "set" and not type(op.process).__module__.startswith("nengo.")
+    return isinstance(op, SimPyFunc) and op.t is not None
+
+
+def is_closed_loop(circuit: Circuit) -> bool:
+    """Whether a Python node has inputs, so that none may be called ahead of time."""
+    return any(may_share_state(op) and len(op.reads) > 1 for op in circuit.operators)
+
+
+def add_call(flow: Flow, kind: kinds.Call) -> list[Affine]:
+    """Add a call, and give its outputs."""
+    inputs = {f"in{i}": flow.read(signal) for i, signal in enumerate(kind.reads)}
+    ports = {f"out{i}": flow.port(signal.size) for i, signal in enumerate(kind.writes)}
+    flow.add(Unit(kind, inputs, essential=True), **ports)
+    return [port.value for port in ports.values()]
+
+
+def _carried(op: Any) -> list[Signal]:
+    """The signals that an operator writes and whose previous values it may use."""
+    if isinstance(op, SimPyFunc | SimProcess) or getattr(op, "compiled", False):
+        return [*op.incs, *getattr(op, "state", {}).values()]
+    return [*op.sets, *op.incs, *op.updates]
+
+
+def read_call(flow: Flow, op: Any) -> None:
+    """Add an operator that has no built-in kernel."""
+    circuit, subject = flow.circuit, registry.subject(op)
+    compiled = getattr(op, "compiled", False) or registry.kernel_for(type(subject))
+    if not compiled and type(op) is SimProcess and op.input is None:
+        (value,) = add_call(flow, kinds.Noise(op, (), (op.output,)))
+        (flow.increment if op.mode == "inc" else flow.write)(op.output, value)
+        return
+    if not compiled:
+        _check_host(op, subject)
+    clock = (circuit.step, circuit.time)
+    reads = [s for s in (*op.reads, *_carried(op)) if s not in clock and not s.sparse]
+    writes = tuple(dict.fromkeys((*op.sets, *op.incs, *op.updates)))
+    call = kinds.Compiled if compiled else kinds.Host
+    values = add_call(flow, call(op, tuple(dict.fromkeys(reads)), writes))
+    for signal, value in zip(writes, values, strict=True):
+        flow.write(signal, value)
+
+
+def _check_host(op: Operator, subject: Any) -> None:
+    if type(op).make_step is Operator.make_step:
+        raise BuildError(
+            f"{op} cannot be simulated: {type(op).__name__} has no make_step. Give it "
+            "one, or a kernel with nengo_dl.register_kernel."
+        )
+    if not isinstance(op, SimPyFunc):
+        what = "neuron type" if isinstance(op, SimNeurons) else "class"
+        name = type(subject).__name__
+        warnings.warn(
+            f"The {what} {name} has no compiled kernel, so its NumPy code runs in Python "
+            "at every step, once per batch element. That is about as slow as Nengo, and "
+            f"passes no gradient. To compile it, use nengo_dl.register_kernel({name}).",
+            stacklevel=2,
+        )

@@ -1,0 +1,209 @@
+"""Naming what Nengo built: a model's inputs, outputs and parameters."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.builder import Model, Operator, Signal
+from nengo.builder.operator import SimPyFunc
+from nengo.utils.graphs import toposort
+from nengo.utils.simulator import operator_dependency_graph
+
+from nengo_dl import config, registry
+from nengo_dl.plan.build import collector_paused
+from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.plan.filters import tunable_order
+from nengo_dl.plan.neurons import neuron_model
+from nengo_dl.utils import sanitize_name
+
+_RESERVED = ("n_steps", "steps_run")
+
+
+def describe(
+    model: Model, settings: config.Settings, inputs: Container[nengo.Node] | None = None
+) -> Circuit:
+    """
+    The circuit of a built model.
+
+    If ``inputs`` is given, other input nodes become ordinary parts of the circuit.
+    """
+    network = model.toplevel
+    if network is None:
+        warnings.warn(
+            "The model has no top-level network, so nothing in it is trainable.",
+            stacklevel=4,
+        )
+    with collector_paused():
+        operators = tuple(toposort(operator_dependency_graph(model.operators)))
+        writers = {
+            signal.base: op
+            for op in operators
+            for signal in (*op.incs, *op.updates, *op.sets)
+        }
+        places = dict(_places(network)) if network is not None else {}
+        sources, outputs = _ports(model, writers)
+        time_constants = dict(_time_constants(model, places, writers, settings))
+        parameters = (
+            *_parameters(model, places, writers, settings),
+            *time_constants.values(),
+        )
+    return Circuit(
+        operators=operators,
+        inputs=tuple(s for s in sources if inputs is None or s.owner in inputs),
+        outputs=outputs,
+        parameters=parameters,
+        step=model.step,
+        time=model.time,
+        dt=float(model.dt),
+        settings=settings,
+        time_constants=time_constants,
+        places=_call_places(model, places, writers),
+    )
+
+
+def _places(network: nengo.Network, prefix: str = "") -> Iterator[tuple[Any, str]]:
+    for family in ("ensembles", "connections", "nodes"):
+        for i, obj in enumerate(getattr(network, family)):
+            yield obj, f"{prefix}{family}[{i}]"
+    for i, subnetwork in enumerate(network.networks):
+        yield from _places(subnetwork, f"{prefix}networks[{i}].")
+
+
+def _call_places(
+    model: Model, places: dict[Any, str], writers: dict[Signal, Operator]
+) -> dict[Operator, str]:
+    # A function with no output, or on a connection, can be told only by its identity.
+    unclaimed = defaultdict(list)
+    for op in model.operators:
+        if isinstance(op, SimPyFunc) and (op.output is None or op.t is None):
+            unclaimed[id(op.fn)].append(op)
+    found = {}
+    for obj, place in places.items():
+        function = getattr(obj, "output", getattr(obj, "function", None))
+        signal = model.sig[obj].get("out") if isinstance(obj, nengo.Node) else None
+        if function is not None and signal in writers:
+            found[writers[signal]] = place
+        elif unclaimed.get(id(function)):
+            found[unclaimed[id(function)].pop(0)] = place
+    return found
+
+
+def _unique_names(objects: list[Any]) -> list[str]:
+    taken, repeats, names = set(_RESERVED), Counter[str](), []
+    for obj in objects:
+        kind = "node" if isinstance(obj, nengo.Node) else "probe"
+        name = stem = sanitize_name(obj.label or "") or kind
+        while name.lower() in taken:
+            repeats[stem.lower()] += 1
+            name = f"{stem}_{repeats[stem.lower()]}"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def _ports(
+    model: Model, writers: dict[Signal, Operator]
+) -> tuple[tuple[Input, ...], tuple[Output, ...]]:
+    network = model.toplevel
+    silent = {
+        id(op.fn): op
+        for op in model.operators
+        if isinstance(op, SimPyFunc) and op.output is op.x is None
+    }
+    sources = {}
+    for node in network.all_nodes if network is not None else ():
+        signal = model.sig[node].get("out")
+        operator = writers.get(signal)
+        if node.size_in == 0 and not getattr(operator, "compiled", False):
+            # Two silent nodes may share a function; the second stays a host call.
+            operator = operator if signal else silent.pop(id(node.output), None)
+            sources[node] = signal, operator
+    names = iter(_unique_names([*sources, *model.probes]))
+    inputs = tuple(Input(next(names), *sources[node], node) for node in sources)
+    outputs = tuple(
+        Output(
+            next(names),
+            model.sig[probe]["in"],
+            network is None or config.keeps_history(network, probe),
+            probe,
+        )
+        for probe in model.probes
+    )
+    return inputs, outputs
+
+
+def _parameters(
+    model: Model,
+    places: dict[Any, str],
+    writers: dict[Signal, Operator],
+    settings: config.Settings,
+) -> Iterator[Parameter]:
+    choices = config.trainability(model.toplevel) if places else {}
+    for obj, place in places.items():
+        if isinstance(obj, nengo.Node):
+            continue
+        if isinstance(obj, nengo.Connection):
+            found = [("weights", model.sig[obj].get("weights"), choices[obj])]
+        elif isinstance(obj.neuron_type, nengo.Direct):
+            found = [("scaled_encoders", model.sig[obj].get("encoders"), False)]
+        else:
+            found = [
+                ("scaled_encoders", model.sig[obj].get("encoders"), choices[obj]),
+                ("bias", model.sig[obj.neurons].get("bias"), choices[obj.neurons]),
+            ]
+        for attribute, signal, choice in found:
+            if signal is None:
+                continue
+            learned = signal in writers
+            trainable = not learned if choice is None else choice
+            trainable = trainable and not settings.inference_only
+            if learned and trainable:
+                warnings.warn(
+                    f"The {attribute} of {obj} are trainable and also under a learning "
+                    "rule, so the changes of `fit` and of the rule add up.",
+                    stacklevel=6,
+                )
+            yield Parameter(f"{place}.{attribute}", attribute, signal, trainable, obj)
+
+
+def _time_constant(operator: Operator | None) -> float | None:
+    """The time constant of an operator's neurons or synapse, if it can be trained."""
+    subject = None if operator is None else registry.subject(operator)
+    if isinstance(subject, nengo.neurons.NeuronType) and neuron_model(subject):
+        return getattr(subject, "tau_rc", None)
+    if isinstance(subject, nengo.Process) and tunable_order(subject) is not None:
+        return subject.tau
+    return None
+
+
+def _time_constants(
+    model: Model,
+    places: dict[Any, str],
+    writers: dict[Signal, Operator],
+    settings: config.Settings,
+) -> Iterator[tuple[Operator, Parameter]]:
+    tuned = config.tuned_objects(model.toplevel) if places else set()
+    without = []
+    for obj in (obj for obj in places if obj in tuned):
+        if isinstance(obj, nengo.Ensemble):
+            signals = model.sig[obj.neurons]
+            signal = signals.get("rate_out", signals["out"])
+        else:
+            signal = None if obj.synapse is None else model.sig[obj]["weighted"]
+        tau = _time_constant(writers.get(signal))
+        if tau is None:
+            without.append(obj)
+            continue
+        value = Signal(np.log([tau]), name=f"{obj}.log_tau")
+        name, trainable = f"{places[obj]}.log_tau", not settings.inference_only
+        yield writers[signal], Parameter(name, "log_tau", value, trainable, obj)
+    if without:
+        warnings.warn(
+            f"trainable_tau has no effect on {len(without)} object(s), such as "
+            f"{without[0]}: it needs LIF neurons, or a Lowpass or Alpha synapse with "
+            "tau > 0.",
+            stacklevel=5,
+        )

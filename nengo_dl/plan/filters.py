@@ -1,0 +1,101 @@
+"""Reading the synapses that have built-in kernels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.utils.filter_design import cont2discrete, tf2ss
+
+from nengo_dl import registry
+from nengo_dl.plan import kinds
+from nengo_dl.plan.flow import Flow, Unit
+
+
+@lru_cache(maxsize=256)
+def _built_in(cls: type) -> type | None:
+    return registry.dynamics_of(cls, (nengo.LinearFilter, nengo.Triangle))
+
+
+def is_filter(op: Any) -> bool:
+    """Whether a ``SimProcess`` is a built-in synapse that starts at rest."""
+    cls: type = type(op.process)
+    return (
+        op.input is not None
+        and _built_in(cls) is not None
+        and registry.kernel_for(cls) is None
+        and not any(np.any(signal.initial_value) for signal in op.state.values())
+    )
+
+
+def tunable_order(synapse: Any) -> int | None:
+    """The ``Filter.order`` of a plain ``Lowpass`` or ``Alpha``; else None."""
+    order = {nengo.Lowpass: 0, nengo.Alpha: 2}.get(type(synapse))
+    plain = order is not None and synapse.analog and synapse.method == "zoh"
+    return order if plain and synapse.tau > 0 else None
+
+
+def tuned_coefficients(
+    order: int, tau: Any, dt: float, exp: Callable[[Any], Any]
+) -> tuple[list[list[Any]], list[Any], list[Any], Any]:
+    """
+    ``A, B, C, D`` of a lowpass (order 0) or alpha (order 2) filter, by zero-order hold.
+
+    The alpha filter is two lowpass filters in a row, which keeps its state on the scale
+    of its input.
+    """
+    h = dt / tau
+    a = exp(-h)
+    if order == 0:
+        return [], [], [a], 1 - a
+    return [[a, 0 * a], [a * h, a]], [1 - a, 1 - a - a * h], [a * h, a], 1 - a - a * h
+
+
+@lru_cache(maxsize=4096)
+def _tuned_system(order: int, tau: float, dt: float) -> kinds.System:
+    A, B, C, D = tuned_coefficients(order, tau, dt, math.exp)
+    return kinds.System(0, np.reshape(A, (order, order)), np.array(B), np.array(C), D)
+
+
+@lru_cache(maxsize=4096)
+def _general_system(
+    num: tuple[float, ...], den: tuple[float, ...], method: str | None, dt: float
+) -> kinds.System:
+    A, B, C, D = tf2ss(np.array(num), np.array(den))
+    if method is not None and len(A):
+        A, B, C, D, _ = cont2discrete((A, B, C, D), dt, method=method)
+    B, C, D = B.ravel(), C.ravel(), D.item()
+    none = np.zeros((0, 0)), np.zeros(0)
+    if len(A) == 0:
+        return kinds.System(0, *none, np.zeros(1), D)
+    if D != 0:
+        return kinds.System(0, A, B, C, D)
+    # Without a direct term, Nengo reads the output from the state after updating it.
+    if len(A) == 1:
+        return kinds.System(0, *none, A.ravel(), float(C @ B))
+    return kinds.System(0, A, B, C @ A, float(C @ B))
+
+
+def _system(synapse: Any, dt: float) -> kinds.System:
+    if (order := tunable_order(synapse)) is not None:
+        return _tuned_system(order, synapse.tau, dt)
+    method = synapse.method if synapse.analog else None
+    return _general_system(tuple(synapse.num), tuple(synapse.den), method, dt)
+
+
+def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
+    """Add a synapse, whose input ``u`` is yet to be given."""
+    size, dt = op.output.size, flow.circuit.dt
+    y = flow.port(size, op.output.initial_value if update else 0.0)
+    if isinstance(op.process, nengo.Triangle):
+        taps = np.arange(round(op.process.t / dt) + 1, 0, -1)
+        unit = Unit(kinds.Taps(tuple((taps / taps.sum()).tolist())), {}, update=update)
+        return flow.add(unit, y=y, history=flow.port(size * len(taps), 0.0))
+    log_tau = flow.circuit.time_constants.get(op)
+    system = replace(_system(op.process, dt), size=size, log_tau=log_tau)
+    kind = kinds.Filter(len(system.A), tuned=log_tau is not None)
+    state = {f"x{i}": flow.port(size, 0.0) for i in range(kind.order)}
+    return flow.add(Unit(kind, {}, system, update=update), y=y, **state)

@@ -1,0 +1,211 @@
+"""
+The step as a graph of units, with every signal known as a sum of their outputs.
+
+Operators are read in Nengo's order. Those that only move, scale and add values leave no
+unit behind: they change what is known about a signal, and so fold into its readers.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from nengo.builder import Signal
+from nengo.exceptions import BuildError
+
+from nengo_dl.plan import kinds
+from nengo_dl.plan.affine import FACTORS, MAX_DEPTH, SOURCE, Affine, Index
+from nengo_dl.plan.circuit import Circuit, Parameter
+
+_MAX_ELEMENTS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Port:
+    """One output of a unit: consecutive element numbers, with their state's start."""
+
+    start: int
+    size: int
+    initial: np.ndarray | None
+
+    @property
+    def value(self) -> Affine:
+        """The output as a vector."""
+        return Affine.range(SOURCE, self.start, self.size)
+
+
+@dataclass(eq=False)
+class Unit:
+    """
+    One member of a future group.
+
+    An ``update`` runs at the end of the step, so its readers see its previous output.
+    An ``essential`` one runs even if nothing reads it.
+    """
+
+    kind: kinds.Kind
+    inputs: dict[str, Affine]
+    member: Any = None
+    update: bool = False
+    essential: bool = False
+    outputs: dict[str, Port] = field(default_factory=dict)
+
+
+def index_of(signal: Signal) -> Index:
+    """Where a signal's elements, in row-major order, are in its base."""
+    if not signal.is_view:
+        return slice(0, signal.size)
+    start, strides = signal.elemoffset, signal.elemstrides
+    if strides == (1,) or signal.size == 1:
+        return slice(start, start + signal.size)
+    index = np.array(start)
+    for length, stride in zip(signal.shape, strides, strict=True):
+        index = index[..., None] + stride * np.arange(length)
+    return index.ravel()
+
+
+class Flow:
+    """The units found so far, and the value of every signal at this point of a step."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.units: list[Unit] = []
+        self.n_elements = self.n_entries = 1
+        self.feeds: list[Port] = []
+        self.readouts: list[tuple[Affine, bool]] = []
+        #: The first entry number of each parameter that is used as a factor.
+        self.entries: dict[Parameter, int] = {}
+        #: The state that holds each signal which outlives the step.
+        self.kept: dict[Signal, Port] = {}
+        self.parameters = {p.signal: p for p in circuit.parameters}
+        self._parts: dict[Signal, list[Affine]] = {}
+        self._holds: dict[Signal, Unit] = {}
+        self._scalars: dict[float, Affine] = {}
+        self._n_read = Counter[Signal]()
+        self._written = {i.signal for i in circuit.inputs}
+        for op in circuit.operators:
+            self._written.update(s.base for s in (*op.sets, *op.incs, *op.updates))
+            for signal in op.reads:
+                self._n_read[signal.base] += 0 if signal.sparse else signal.size
+
+    def port(self, size: int, initial: Any = None) -> Port:
+        """Number ``size`` new elements; they are state if they have initial values."""
+        start, self.n_elements = self.n_elements, self.n_elements + size
+        if self.n_elements > _MAX_ELEMENTS:
+            raise BuildError(
+                f"The network has more than {_MAX_ELEMENTS} changing values, which is "
+                "the limit. Make it smaller, or learn fewer weights online."
+            )
+        return Port(start, size, None if initial is None else np.ravel(initial))
+
+    def add(self, unit: Unit, **outputs: Port) -> Unit:
+        """Add a unit with these outputs."""
+        unit.outputs.update(outputs)
+        self.units.append(unit)
+        return unit
+
+    def compute(
+        self, kind: kinds.Kind, size: int, member: Any = None, **inputs: Affine
+    ) -> Affine:
+        """The output ``y`` of a new unit with no state."""
+        y = self.port(size)
+        self.add(Unit(kind, inputs, member), y=y)
+        return y.value
+
+    def hold(self, size: int, initial: Any = 0.0) -> Unit:
+        """A new unit that keeps its input ``x``, yet to be given, for the next step."""
+        unit = Unit(kinds.Hold(), {}, update=True)
+        return self.add(unit, y=self.port(size, initial))
+
+    def parameter(self, signal: Signal) -> Parameter | None:
+        """The parameter that ``signal`` is the whole of, if nothing writes it."""
+        base = signal.base
+        if base in self._written:
+            return None
+        if signal.is_view and not np.array_equal(
+            np.arange(base.size)[index_of(signal)], np.arange(base.size)
+        ):
+            return None
+        if base not in self.parameters:
+            name = f"constants[{len(self.parameters)}]"
+            self.parameters[base] = Parameter(name, "constant", base)
+        return self.parameters[base]
+
+    def values(self, parameter: Parameter) -> Affine:
+        """A parameter's entries, flat."""
+        size = parameter.built.size
+        if parameter not in self.entries:
+            self.entries[parameter] = self.n_entries
+            self.n_entries += size
+        return Affine.range(FACTORS, self.entries[parameter], size)
+
+    def constant(self, value: Any, size: int) -> Affine:
+        """A number, repeated, or an array of ``size`` that is no signal."""
+        if np.size(value) != 1:
+            return self.read(Signal(np.array(value, float).ravel()))
+        number = float(np.ravel(value)[0])
+        if number not in self._scalars:
+            self._scalars[number] = self.read(Signal(np.array([number])))
+        return self._scalars[number].take(np.zeros(size, int))
+
+    def read(self, signal: Signal) -> Affine:
+        """The signal's present value, flat."""
+        base = signal.base
+        parts = self._parts_of(base)
+        value = Affine.sum(base.size, parts)
+        if self._n_read[base] > base.size:
+            value = self._shareable(value)
+        parts[:] = [value]
+        return value.take(index_of(signal))
+
+    def increment(self, signal: Signal, value: Affine) -> None:
+        """Add to a signal."""
+        base = signal.base
+        self._parts_of(base).append(value.put(index_of(signal), base.size))
+
+    def write(self, signal: Signal, value: Affine, where: Index | None = None) -> None:
+        """Replace a signal's value, or else its flat elements ``where``."""
+        base, index = signal.base, index_of(signal)
+        if where is not None:
+            index = np.arange(base.size)[index][where]
+        kept = []
+        if value.size != base.size:
+            kept.append(Affine.sum(base.size, self._parts_of(base)).without(index))
+        self._parts[base] = [*kept, value.put(index, base.size)]
+
+    def take(self, value: Affine, index: np.ndarray) -> Affine:
+        """``value[index]``, without writing out a long sum once for each repeat."""
+        return (self._shareable(value) if len(index) > value.size else value).take(
+            index
+        )
+
+    def multiply(self, a: Affine, b: Affine) -> Affine:
+        """The elementwise product of two vectors of one size."""
+        for factor, other in ((a, b), (b, a)):
+            if (entries := factor.entries()) is not None:
+                if other.depth == MAX_DEPTH:
+                    other = self.compute(kinds.Sum(), other.size, x=other)
+                return other.times(entries)
+        return self.compute(kinds.Multiply(), a.size, a=a, b=b)
+
+    def finish(self) -> None:
+        """Give each signal that outlives the step its last value."""
+        for base, unit in self._holds.items():
+            unit.inputs["x"] = Affine.sum(base.size, self._parts[base])
+
+    def _shareable(self, value: Affine) -> Affine:
+        if value.simple or value.n_variable <= 2 * value.size:
+            return value
+        return self.compute(kinds.Sum(), value.size, x=value)
+
+    def _parts_of(self, base: Signal) -> list[Affine]:
+        """The summands of a base signal; before it is written, its previous value."""
+        if base not in self._parts:
+            if (parameter := self.parameter(base)) is not None:
+                self._parts[base] = [self.values(parameter)]
+            else:
+                unit = self._holds[base] = self.hold(base.size, base.initial_value)
+                unit.essential = base in self.parameters
+                self.kept[base] = unit.outputs["y"]
+                self._parts[base] = [unit.outputs["y"].value]
+        return self._parts[base]

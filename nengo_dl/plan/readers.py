@@ -1,0 +1,137 @@
+"""Going through a circuit's operators, each with the reader for its class."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from nengo.builder import Operator, operator, transforms
+from nengo.builder.neurons import SimNeurons
+from nengo.builder.probe import SimProbe
+from nengo.builder.processes import SimProcess
+
+from nengo_dl import loihi_neurons, nir_neurons, registry  # noqa: F401 (their kernels)
+from nengo_dl.plan import calls, filters, kinds, linear, neurons
+from nengo_dl.plan.affine import Affine
+from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.flow import Flow, Unit
+from nengo_dl.plan.learning import RULES, Learning
+
+
+def trace(circuit: Circuit) -> Flow:
+    """The units of a circuit, with its linear glue folded into their inputs."""
+    return _Tracer(circuit).run()
+
+
+class _Tracer:
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        self.flow = flow = Flow(circuit)
+        self.learning = Learning(flow)
+        populations = [op for op in circuit.operators if isinstance(op, SimNeurons)]
+        self.currents = {op.J.base for op in populations}
+        self.activities = {op.output.base for op in populations}
+        self.synapses: dict[Operator, Unit] = {}
+        self.readers: dict[type, Callable[[Any], None]] = {
+            operator.TimeUpdate: self._read_clock,
+            operator.Reset: partial(linear.read_reset, flow),
+            operator.Copy: partial(linear.read_copy, flow),
+            operator.ElementwiseInc: partial(linear.read_elementwise, flow),
+            operator.DotInc: self._read_dot,
+            operator.SparseDotInc: partial(linear.read_sparse_dot, flow),
+            operator.BsrDotInc: partial(linear.read_block_dot, flow),
+            transforms.GeneralConvInc: partial(linear.read_convolution, flow),
+            SimNeurons: self._read_neurons,
+            SimProcess: self._read_process,
+            SimProbe: lambda op: None,
+            **{rule: partial(self.learning.read, rule=rule) for rule in RULES},
+        }
+
+    def run(self) -> Flow:
+        flow, circuit = self.flow, self.circuit
+        live = self._add_feeds()
+        self._add_synapses()
+        skipped = {i.operator for i in circuit.inputs} | self.learning.applied
+        reader_for = cache(self._reader_for)
+        for op in circuit.operators:
+            if op in live:
+                self._read_live_input(op)
+            elif op not in skipped:
+                reader_for(type(op))(op)
+        updated = {op.output for op in self.synapses}
+        for output in circuit.outputs:
+            signal = output.signal
+            value = flow.read(signal) if not signal.sparse else self._dense(signal)
+            flow.readouts.append((value, signal.base in updated))
+        flow.finish()
+        return flow
+
+    def _reader_for(self, cls: type) -> Callable[[Any], None]:
+        known = registry.dynamics_of(cls, self.readers)
+        if known is None or registry.kernel_for(cls):
+            return partial(calls.read_call, self.flow)
+        return self.readers[known]
+
+    def _dense(self, signal: Any) -> Affine:
+        parameter = self.flow.parameter(signal)
+        assert parameter is not None
+        rows, columns, _ = linear.sparse_entries(signal.initial_value)
+        height, width = signal.shape
+        return self.flow.values(parameter).put(rows * width + columns, height * width)
+
+    def _add_feeds(self) -> set[Operator | None]:
+        """Make a buffer of each input; give the operators to be called step by step."""
+        for source in self.circuit.inputs:
+            self.flow.feeds.append(self.flow.port(source.size))
+            if source.signal is not None:
+                self.flow.write(source.signal, self.flow.feeds[-1].value)
+        if not calls.is_closed_loop(self.circuit):
+            return set()
+        operators = (source.operator for source in self.circuit.inputs)
+        return set(filter(calls.may_share_state, operators))
+
+    def _read_live_input(self, op: Any) -> None:
+        """The value is feed plus call: in any run, one of the two gives zeros."""
+        writes = tuple(op.sets)
+        values = calls.add_call(self.flow, kinds.Host(op, (), writes))
+        for signal, value in zip(writes, values, strict=True):
+            self.flow.increment(signal, value)
+
+    def _add_synapses(self) -> None:
+        """Synapses come first, since a step reads their outputs before it runs them."""
+        for op in self.circuit.operators:
+            if (
+                type(op) is SimProcess
+                and op.mode == "update"
+                and not op.output.is_view
+                and filters.is_filter(op)
+            ):
+                unit = self.synapses[op] = filters.filter_unit(self.flow, op, True)
+                self.flow.write(op.output, unit.outputs["y"].value)
+
+    def _read_clock(self, op: Any) -> None:
+        step, time = self.flow.port(1), self.flow.port(1)
+        self.flow.add(Unit(kinds.Clock(), {}), step=step, time=time)
+        self.flow.write(op.step, step.value)
+        self.flow.write(op.time, time.value)
+
+    def _read_dot(self, op: Any) -> None:
+        role = "decode" if op.X.base in self.activities else "transform"
+        linear.read_dot(self.flow, op, "encode" if op.Y.base in self.currents else role)
+
+    def _read_neurons(self, op: Any) -> None:
+        if model := neurons.neuron_model(op.neurons):
+            neurons.read_neurons(self.flow, op, model)
+        else:
+            calls.read_call(self.flow, op)
+
+    def _read_process(self, op: Any) -> None:
+        flow = self.flow
+        if op in self.synapses:
+            self.synapses[op].inputs["u"] = flow.read(op.input)
+        elif filters.is_filter(op):
+            unit = filters.filter_unit(flow, op, update=False)
+            unit.inputs["u"] = flow.read(op.input)
+            write = flow.increment if op.mode == "inc" else flow.write
+            write(op.output, unit.outputs["y"].value)
+        else:
+            calls.read_call(flow, op)

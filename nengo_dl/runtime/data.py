@@ -1,0 +1,162 @@
+"""``sim.data``: recorded probes and current parameters, by Nengo object."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.builder import Model
+from nengo.exceptions import ValidationError
+
+from nengo_dl.plan.circuit import sparse_entries
+from nengo_dl.runtime.recording import Recording
+from nengo_dl.runtime.simulation import Simulation
+
+_ATTRIBUTES = {
+    nengo.Ensemble: ("scaled_encoders", "encoders", "bias", "gain"),
+    nengo.ensemble.Neurons: ("bias",),
+    nengo.Connection: ("weights",),
+}
+
+
+def warn_closed(obj: Any) -> None:
+    """Say that a closed simulator has only the built parameters."""
+    warnings.warn(
+        f"The simulator is closed, so these are the parameters that {obj} was built "
+        "with. To see trained or learned ones, read them before closing.",
+        stacklevel=3,
+    )
+
+
+class SimulationData(Mapping[Any, Any]):
+    """
+    What a simulator knows about each object of its network.
+
+    A probe gives its recorded data, read-only: ``(steps, ...)``, with the batch axis
+    first if the simulator has a ``minibatch_size``. An ensemble or a connection gives
+    Nengo's record of it, with the current parameters. Those under a learning rule have
+    the batch axis too. After the simulator closes, parameters are as they were built.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        recording: Recording,
+        batched: bool,
+        simulation: Simulation | None,
+    ) -> None:
+        self._model, self._recording, self._batched = model, recording, batched
+        self._simulation = simulation
+
+    def detach(self) -> None:
+        """Let go of the parameters, as the simulator does when it closes."""
+        self._simulation = None
+
+    def __len__(self) -> int:
+        return len(self._model.params)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._model.params)
+
+    def __contains__(self, obj: object) -> bool:
+        return obj in self._model.params
+
+    def get(self, obj: Any, default: Any = None) -> Any:
+        """``self[obj]``, or ``default`` for an object of another network."""
+        return self[obj] if obj in self else default
+
+    def __getitem__(self, obj: Any) -> Any:
+        if obj not in self._model.params:
+            neurons = isinstance(obj, nengo.ensemble.Neurons)
+            hint = (
+                "Use its ensemble."
+                if neurons
+                else "Add it before making the simulator."
+            )
+            raise ValidationError(
+                f"expected an object of the simulated network, got {obj!r}. {hint}",
+                attr="Simulator.data",
+            )
+        if obj in self._recording:
+            rows = self._recording[obj]
+            if rows.shape[1] == 0:
+                return []
+            return rows if self._batched else rows[0]
+        built = self._model.params[obj]
+        if not isinstance(obj, nengo.Ensemble | nengo.Connection):
+            return built
+        if self._simulation is None:
+            warn_closed(obj)
+            return built
+        if isinstance(obj, nengo.Ensemble):
+            return self._ensemble(obj, built)
+        weights = self._current(obj, "weights", built.weights)
+        return built._replace(weights=weights)
+
+    def _current(self, obj: Any, attribute: str, built: Any) -> Any:
+        """A parameter's value; the very object ``built`` if it has not changed."""
+        simulation = self._simulation
+        assert simulation is not None
+        parameter = simulation.parameter(obj, attribute)
+        if parameter is None:
+            return built
+        value = simulation.store.get(parameter)
+        if parameter in simulation.plan.learned and not self._batched:
+            value = value[0]
+        if parameter.signal.sparse:
+            rows, columns, _ = sparse_entries(built)
+            indices = np.column_stack([rows, columns])
+            return nengo.transforms.SparseMatrix(indices, value, built.shape).allocate()
+        if not isinstance(obj, nengo.Ensemble):
+            return np.atleast_1d(value)
+        return built if np.array_equal(value, built.astype(value.dtype)) else value
+
+    def _ensemble(self, ensemble: nengo.Ensemble, built: Any) -> Any:
+        scaled = self._current(ensemble, "scaled_encoders", built.scaled_encoders)
+        bias = self._current(ensemble, "bias", built.bias)
+        if scaled is built.scaled_encoders and bias is built.bias:
+            return built
+        if built.gain is None:
+            return built._replace(scaled_encoders=scaled, encoders=scaled)
+        gain, encoders = built.gain, built.encoders
+        if scaled is not built.scaled_encoders:
+            lengths = np.linalg.norm(scaled, axis=-1) * ensemble.radius
+            gain = _ratio(lengths, np.linalg.norm(built.encoders, axis=-1))
+            encoders = _ratio(scaled * ensemble.radius, gain[..., None])
+        pairs = [
+            ensemble.neuron_type.max_rates_intercepts(row, bias)
+            for row in np.atleast_2d(gain)
+        ]
+        max_rates, intercepts = np.array(pairs).swapaxes(0, 1).reshape(2, *gain.shape)
+        return built._replace(
+            scaled_encoders=scaled,
+            encoders=encoders,
+            gain=gain,
+            bias=bias,
+            max_rates=max_rates,
+            intercepts=intercepts,
+        )
+
+    def get_params(self, *obj_attrs: tuple[Any, str]) -> list[Any]:
+        """
+        The current values of ``(object, attribute)`` pairs.
+
+        A connection has ``"weights"``; an ensemble has ``"scaled_encoders"``,
+        ``"encoders"``, ``"gain"`` and ``"bias"``.
+        """
+        values = []
+        for obj, attribute in obj_attrs:
+            valid = next((a for c, a in _ATTRIBUTES.items() if isinstance(obj, c)), ())
+            if attribute not in valid:
+                raise ValidationError(
+                    f"{obj} has the parameters {list(valid)}, got {attribute!r}.",
+                    attr="Simulator.data.get_params",
+                )
+            values.append(getattr(self[getattr(obj, "ensemble", obj)], attribute))
+        return values
+
+
+def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """``a / b``, and 0 for a neuron with no encoder."""
+    return np.divide(a, b, out=np.zeros_like(a), where=b != 0)

@@ -1,0 +1,102 @@
+"""Checking a simulator's arguments, before the slow build begins."""
+
+import math
+import numbers
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.exceptions import ValidationError
+from nengo.utils.numpy import maxint
+
+from nengo_dl.config import Settings
+from nengo_dl.runtime.feeds import whole_number
+
+_ENGINES = (None, "native", "graph")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments that a ``Simulation`` takes."""
+
+    seed: int
+    minibatch_size: int | None
+    unroll: int
+    device: str | None
+    engine: str | None
+
+    @classmethod
+    def checked(
+        cls, network: Any, seed: Any, batch: Any, unroll: Any, device: Any, engine: Any
+    ) -> "Options":
+        """The options, or an error for the first that is wrong."""
+        if seed is None:
+            base = getattr(network, "seed", None)
+            seed = np.random.randint(maxint) if base is None else base + 1
+        if batch is not None:
+            batch = whole_number(batch, "Simulator.minibatch_size", 1)
+        if not isinstance(device, str | None):
+            raise ValidationError(
+                f'must be None or a name such as "/gpu:0", got {device!r}.',
+                attr="Simulator.device",
+            )
+        if engine not in _ENGINES:
+            raise ValidationError(
+                f"must be one of {_ENGINES}, got {engine!r}.", attr="Simulator.engine"
+            )
+        unroll = whole_number(unroll, "Simulator.unroll_simulation", 1)
+        return cls(checked_seed(seed, "Simulator.seed"), batch, unroll, device, engine)
+
+
+def checked_seed(seed: Any, argument: str) -> int:
+    """A seed that NumPy takes."""
+    seed = whole_number(seed, argument, 0)
+    if seed >= 2**32:
+        raise ValidationError(f"must be less than 2**32, got {seed}.", attr=argument)
+    return seed
+
+
+def check_network(network: Any, model: Any, dt: Any) -> None:
+    """Refuse what cannot be built."""
+    if not isinstance(model, nengo.builder.Model | None):
+        raise ValidationError(
+            f"expected a nengo.builder.Model, got {model!r}.", attr="Simulator.model"
+        )
+    if not (isinstance(network, nengo.Network) or (network is None and model)):
+        raise ValidationError(
+            f"expected a nengo.Network, or None with a built model, got {network!r}. "
+            "For a Keras model, pass nengo_dl.Converter(model).net.",
+            attr="Simulator.network",
+        )
+    if not (isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf):
+        raise ValidationError(
+            f"must be a positive number of seconds, got {dt!r}.", attr="Simulator.dt"
+        )
+
+
+def check_precision(settings: Settings) -> None:
+    """Warn of a dtype that is too coarse."""
+    if settings.dtype == "float16":
+        warnings.warn(
+            "In float16, LIF voltages and slow synapses lose precision, so results "
+            "differ from Nengo's. Prefer float32.",
+            stacklevel=3,
+        )
+
+
+def steps_in(seconds: Any, dt: float) -> int:
+    """The steps in a length of time, with a warning if there are none."""
+    if not (np.ndim(seconds) == 0 and np.isreal(seconds) and 0 <= seconds < math.inf):
+        raise ValidationError(
+            f"Must be positive and finite (got {seconds!r}).", attr="time_in_seconds"
+        )
+    n_steps = int(np.round(float(seconds) / dt))
+    if n_steps == 0:
+        warnings.warn(
+            f"{seconds} seconds results in running for 0 timesteps at dt={dt}, so the "
+            "simulator stays where it is.",
+            stacklevel=3,
+        )
+    return n_steps

@@ -1,0 +1,129 @@
+"""What probes have recorded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import psutil
+from nengo.exceptions import SimulationError
+
+from nengo_dl.plan.circuit import Output
+from nengo_dl.plan.plan import Plan, Readout
+
+# Smaller recordings are not worth asking the system about.
+_ALWAYS_FITS = 64 * 2**20
+
+
+def period_of(output: Output, dt: float) -> float:
+    """The steps from one of a probe's samples to the next."""
+    every = getattr(output.owner, "sample_every", None)
+    return 1.0 if every is None else max(every / dt, 1.0)
+
+
+def sampled(first: int, n_steps: int, period: float) -> np.ndarray:
+    """Which of these steps are kept, by Nengo's rule."""
+    return np.arange(first, first + n_steps) % period < 1
+
+
+class _Track:
+    def __init__(self, readout: Readout, plan: Plan, batch: int) -> None:
+        output = self.output = readout.output
+        self.period = period_of(output, plan.circuit.dt)
+        shared = readout.value.constant and output.signal.base.readonly
+        shape = (1 if shared else batch, 0, readout.value.size)
+        self.rows = np.empty(shape, plan.circuit.settings.dtype)
+        self.count = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "rows": self.rows[:, : self.count]}
+
+    @property
+    def row_bytes(self) -> int:
+        return len(self.rows) * self.rows.shape[2] * self.rows.itemsize
+
+    def needs(self, n_steps: int) -> int:
+        """How many rows there may be after a run of this length."""
+        if not self.output.keep_history:
+            return self.count + 1
+        return self.count + (
+            n_steps if self.period == 1 else int(n_steps / self.period) + 1
+        )
+
+    def grow(self, length: int) -> None:
+        rows = np.empty((len(self.rows), length, self.rows.shape[2]), self.rows.dtype)
+        rows[:, : self.count] = self.rows[:, : self.count]
+        self.rows = rows
+
+
+class Recording:
+    """One array per probe, made long enough before a run starts."""
+
+    def __init__(self, plan: Plan, batch: int) -> None:
+        self._tracks = [_Track(readout, plan, batch) for readout in plan.readouts]
+        self._by_probe = {track.output.owner: track for track in self._tracks}
+
+    def __contains__(self, probe: object) -> bool:
+        return probe in self._by_probe
+
+    def __getitem__(self, probe: object) -> np.ndarray:
+        """A read-only view, as ``(batch, samples, ...)``."""
+        track = self._by_probe[probe]
+        shape = (len(track.rows), track.count, *track.output.shape)
+        view = track.rows[:, : track.count].reshape(shape)
+        view.flags.writeable = False
+        return view
+
+    def clear(self) -> None:
+        """Forget everything. Arrays already handed out keep their values."""
+        for track in self._tracks:
+            track.count = 0
+            track.grow(0)
+
+    def reserve(self, n_steps: int) -> None:
+        """Make room for a run, or refuse it."""
+        short = [
+            (t, n) for t in self._tracks if (n := t.needs(n_steps)) > t.rows.shape[1]
+        ]
+        if not short:
+            return
+        needed = sum(track.row_bytes * n for track, n in short)
+        free = (
+            _ALWAYS_FITS if needed < _ALWAYS_FITS else psutil.virtual_memory().available
+        )
+        if needed > free:
+            track, n = max(short, key=lambda pair: pair[0].row_bytes * pair[1])
+            raise SimulationError(
+                f"Recording {n_steps} more steps needs {needed / 2**30:.1f} GiB of memory "
+                f"({track.row_bytes * n / 2**30:.1f} GiB for {track.output.owner}), and "
+                f"{free / 2**30:.1f} GiB is free. Give probes a sample_every, set "
+                "keep_history=False, or run in parts and call clear_probes() between."
+            )
+        for track, n in short:
+            # Growing by half keeps many short runs linear in time.
+            track.grow(max(n, track.count * 3 // 2 + 1 if 2 * needed < free else 0))
+
+    def mark(self) -> list[int]:
+        """The present lengths, for ``truncate`` and ``append``."""
+        return [track.count for track in self._tracks]
+
+    def truncate(self, mark: Sequence[int]) -> None:
+        """Drop what came after a ``mark``."""
+        for track, count in zip(self._tracks, mark, strict=True):
+            track.count = count
+
+    def append(
+        self,
+        values: Sequence[np.ndarray],
+        first: int,
+        n_steps: int,
+        start: Sequence[int],
+    ) -> None:
+        """Add the steps from ``first`` on, of a run that began at the mark ``start``."""
+        for track, rows, begin in zip(self._tracks, values, start, strict=True):
+            if not track.output.keep_history:
+                track.count, rows = begin, rows[:, -1:]
+            elif track.period != 1:
+                rows = rows[:, sampled(first, n_steps, track.period)]
+            end = track.count + rows.shape[1]
+            track.rows[:, track.count : end] = rows[: len(track.rows)]
+            track.count = end
