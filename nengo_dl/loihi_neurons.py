@@ -22,7 +22,12 @@ def _time_constants(neuron_type: Any, dt: float) -> tuple[float, float]:
 
 
 def _lif_step(
-    neuron_type: Any, dt: float, J: Any, voltage: Any, refractory_time: Any
+    neuron_type: Any,
+    dt: float,
+    J: Any,
+    voltage: Any,
+    refractory_time: Any,
+    spikes: Any = None,
 ) -> tuple[Any, dict[str, Any]]:
     """``tau_rc v' = J - v`` outside a refractory period of whole steps."""
     from keras import ops
@@ -32,9 +37,9 @@ def _lif_step(
     active = ops.clip(dt - refractory_time, 0, dt)
     voltage = voltage + (voltage - J) * ops.expm1(-active / tau_rc)
     rested = ops.where(voltage > 1, tau_ref + dt, refractory_time)
-    spikes, voltage = whole_steps.fire(ops.maximum(voltage, neuron_type.min_voltage))
+    count, voltage = whole_steps.fire(voltage, neuron_type.min_voltage, spikes)
     state = {"voltage": voltage, "refractory_time": rested}
-    return spikes * (neuron_type.amplitude / dt), state
+    return count * (neuron_type.amplitude / dt), state
 
 
 def _lif_rate(neuron_type: Any, dt: float, J: Any) -> Any:
@@ -49,13 +54,11 @@ def _lif_rate(neuron_type: Any, dt: float, J: Any) -> Any:
 
 
 def _rectifier_step(
-    neuron_type: Any, dt: float, J: Any, voltage: Any
+    neuron_type: Any, dt: float, J: Any, voltage: Any, spikes: Any = None
 ) -> tuple[Any, dict[str, Any]]:
     """``v' = J``, and ``v`` does not fall below 0."""
-    from keras import ops
-
-    spikes, voltage = whole_steps.fire(ops.relu(voltage + J * dt))
-    return spikes * (neuron_type.amplitude / dt), {"voltage": voltage}
+    count, voltage = whole_steps.fire(voltage + J * dt, 0.0, spikes)
+    return count * (neuron_type.amplitude / dt), {"voltage": voltage}
 
 
 def _rectifier_rate(neuron_type: Any, dt: float, J: Any) -> Any:

@@ -176,11 +176,12 @@ def _like(tensor: Any, values: np.ndarray) -> np.ndarray:
 
 
 def _step(
-    neuron_type: _WholeSteps, dt: float, J: Any, voltage: Any
+    neuron_type: _WholeSteps, dt: float, J: Any, voltage: Any, spikes: Any = None
 ) -> tuple[Any, dict[str, Any]]:
     neuron_type._check_dt(dt)
-    spikes, voltage = whole_steps.fire(voltage + neuron_type._change(J, voltage))
-    return spikes * (neuron_type.amplitude / dt), {"voltage": voltage}
+    voltage = voltage + neuron_type._change(J, voltage)
+    count, voltage = whole_steps.fire(voltage, None, spikes)
+    return count * (neuron_type.amplitude / dt), {"voltage": voltage}
 
 
 def _if_rate(neuron_type: NirIF, dt: float, J: Any) -> Any:

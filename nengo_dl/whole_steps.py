@@ -41,10 +41,16 @@ def leaky_rate(J: Any, dt: float, tau_rc: Any, tau_ref: float) -> Any:
     return _staircase(J > 1, period(ops.stop_gradient(J) - 1), smooth, dt)
 
 
-def fire(voltage: Any) -> tuple[Any, Any]:
-    """Spikes of height 1 where ``voltage > 1``, and the voltage after the reset."""
+def fire(voltage: Any, lowest: float | None, spikes: Any) -> tuple[Any, Any]:
+    """
+    Spikes of height 1 where ``voltage > 1``, and the voltage after reset and floor.
+
+    ``spikes``, if not None, gives both the slopes of a surrogate gradient.
+    """
     from keras import ops
 
     fired = voltage > 1
-    spikes = ops.cast(fired, voltage.dtype)
-    return spikes, ops.where(fired, ops.zeros_like(voltage), voltage)
+    count = ops.cast(fired, voltage.dtype)
+    after = voltage if lowest is None else ops.maximum(voltage, lowest)
+    after = ops.where(fired, ops.zeros_like(voltage), after)
+    return (count, after) if spikes is None else spikes.threshold(voltage, count, after)

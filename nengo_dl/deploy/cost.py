@@ -1,0 +1,153 @@
+"""Counts the spikes and operations of a run, and estimates its energy on a chip."""
+
+import math
+import numbers
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.exceptions import ValidationError
+
+from nengo_dl.deploy import stages, trial
+from nengo_dl.deploy.wiring import Link, Wiring, has_neurons, owner, read_wiring
+from nengo_dl.runtime.feeds import check_inputs
+from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.tables import Table
+
+COLUMNS = (
+    "layer",
+    "neurons",
+    "spikes",
+    "rate (Hz)",
+    "synaptic operations",
+    "neuron updates",
+    "multiplies",
+    "estimated energy (J)",
+)
+
+
+def cost_report(
+    simulation: Simulation,
+    x: Any = None,
+    n_steps: int | None = None,
+    *,
+    energy_per_synop: float = 27.1e-12,
+    energy_per_update: float = 81e-12,
+    energy_per_multiply: float = 0.0,
+) -> Table:
+    """
+    A row for each layer and a total, per example, counted in a run on ``x``.
+
+    A synaptic operation is a spike that meets a weight other than zero, and belongs to
+    the layer that fired. A multiply is the same for a value that is not a spike.
+
+    The energies are in joules. The first two defaults are those that KerasSpiking 0.3.0
+    lists for Loihi, in ``model_energy.py``, and credits to Davies et al. 2018.
+    """
+    prices = {
+        "energy_per_synop": energy_per_synop,
+        "energy_per_update": energy_per_update,
+        "energy_per_multiply": energy_per_multiply,
+    }
+    for name, price in prices.items():
+        if not isinstance(price, numbers.Real) or not 0 <= price < math.inf:
+            raise ValidationError(
+                f"expected joules, a number of at least 0, got {price!r}.",
+                attr=f"Simulator.cost_report.{name}",
+            )
+    data, n_examples, n_steps = check_inputs(
+        simulation, x, n_steps, "Simulator.cost_report.x"
+    )
+    wiring = read_wiring(simulation, [port.owner for port in data])
+    units = [*wiring.inputs.values(), *wiring.ensembles, *wiring.nodes]
+    units = [unit for unit in units if has_neurons(unit) or _links_from(wiring, unit)]
+    events = _count(simulation, wiring, units, data, (n_examples, n_steps))
+    seconds = n_steps * simulation.circuit.dt
+    rows = []
+    for unit, counts in zip(units, events, strict=True):
+        size, spikes, *operations = _tally(wiring, unit, counts / n_examples, n_steps)
+        rate = None if spikes is None else spikes / size / seconds
+        energy = float(np.dot(operations, list(prices.values())))
+        rows.append(
+            (unit.label or wiring.name(unit), size, spikes, rate, *operations, energy)
+        )
+    totals = [sum(row[i] or 0 for row in rows) for i in range(1, len(COLUMNS))]
+    rows.append(("total", *totals[:2], None, *totals[3:]))
+    notes = [
+        f"Energy is an estimate: {energy_per_synop:g} J per synaptic operation, "
+        f"{energy_per_update:g} J per neuron update, {energy_per_multiply:g} J per "
+        "multiply, and nothing for idle power or for input and output."
+    ]
+    if hidden := [wiring.name(n) for n in wiring.nodes if n.size_in and n.output]:
+        notes.append(f"The work inside {', '.join(hidden)} is not counted.")
+    title = f"Cost per example: the mean of {n_examples}, each of {n_steps} steps"
+    return Table(title, COLUMNS, rows, notes)
+
+
+def _fires(unit: Any) -> bool:
+    return has_neurons(unit) and unit.neuron_type.spiking
+
+
+def _count(
+    simulation: Simulation, wiring: Wiring, units: list[Any], data: Any, shape: Any
+) -> list[np.ndarray]:
+    """For each element of each unit, its spikes, or else its values that are not 0."""
+    originals = [wiring.originals[u.neurons if has_neurons(u) else u] for u in units]
+    signals = [simulation.model.sig[obj]["out"] for obj in originals]
+    events = [np.zeros(signal.size) for signal in signals]
+    for _, _, values in trial.pieces(simulation, signals, data, shape):
+        for unit, total, value in zip(units, events, values, strict=True):
+            if _fires(unit):
+                height = (
+                    getattr(unit.neuron_type, "amplitude", 1) / simulation.circuit.dt
+                )
+                total += np.rint(abs(value) / height).sum(axis=(0, 1), dtype=float)
+            else:
+                total += np.count_nonzero(value, axis=(0, 1))
+    return events
+
+
+def _links_from(wiring: Wiring, unit: Any) -> list[Link]:
+    """Those that do the network's work: watching a layer is free, however often."""
+    links, watched = [], {unit: None}
+    for link in wiring.out_of(unit):
+        if isinstance(link.target, nengo.Probe):
+            if (
+                watched.setdefault(owner(link.target.obj), link.target)
+                is not link.target
+            ):
+                continue
+        links.append(link)
+    return [link for link in links if not link.calls_python]
+
+
+def _fan_out(link: Link) -> Any:
+    """For each element of the source, the weights that it meets."""
+    if link.learns:
+        return link.origin.size_out
+    conv = link.stages[0]
+    if len(link.stages) > 1 or not stages.is_convolution(conv):
+        return np.ravel((stages.product(link.stages) != 0).sum(axis=0))
+    places = stages.positions(conv.input_shape).reshape(conv.input_shape.n_channels, -1)
+    weights = np.count_nonzero(stages.full_kernel(conv), axis=-1).reshape(
+        -1, len(places)
+    )
+    _, pixel, tap = stages.taps(conv)
+    fan_out = np.zeros(conv.size_in)
+    fan_out[places] = [np.bincount(pixel, w[tap], places.shape[1]) for w in weights.T]
+    return fan_out
+
+
+def _tally(
+    wiring: Wiring, unit: Any, events: np.ndarray, n_steps: int
+) -> tuple[Any, ...]:
+    """Neurons, spikes, synaptic operations, neuron updates and multiplies."""
+    sent = float(sum(np.sum(events * _fan_out(k)) for k in _links_from(wiring, unit)))
+    if not has_neurons(unit):
+        return None, None, 0.0, 0, sent
+    encodes = any(link.target is unit for link in wiring.into(unit))
+    encoding = float(encodes * n_steps * np.count_nonzero(unit.encoders))
+    size, updates = unit.n_neurons, unit.n_neurons * n_steps
+    if _fires(unit):
+        return size, float(events.sum()), sent, updates, encoding
+    return size, None, 0.0, updates, encoding + sent

@@ -1,0 +1,137 @@
+"""
+Keeps convolutions as convolutions in NIR.
+
+NIR can flatten an image but cannot reshape or transpose, so a population is an image,
+channels first, only if all that feeds it is convolutions that end in that shape.
+Everything else goes through matrices, which is always right but can be large.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.transforms import ChannelShape
+
+from nengo_dl.deploy import stages
+from nengo_dl.deploy.wiring import Link, owner
+
+
+def same_layout(a: ChannelShape | None, b: ChannelShape | None) -> bool:
+    """Whether two images have their elements in the same places."""
+    if a is None or b is None:
+        return False
+    return np.array_equal(stages.positions(a), stages.positions(b))
+
+
+def squared(conv: nengo.Convolution) -> tuple[np.ndarray, list[int]] | None:
+    """
+    An equal kernel, (filters, channels, *size), and its padding, if there is one.
+
+    NIR pads both ends alike and infers shapes as if kernels were square, so the kernel
+    gets rows of zeros to suit.
+    """
+    kernel, largest = stages.full_kernel(conv), max(conv.kernel_size)
+    for size in range(largest, largest + max(conv.strides) + 2):
+        fits = [next(_fits(conv, i, size), None) for i in range(conv.dimensions)]
+        if None not in fits:
+            zeros, pads = zip(*filter(None, fits), strict=True)
+            kernel = np.pad(kernel, [*zeros, (0, 0), (0, 0)])
+            return np.moveaxis(kernel, (-1, -2), (0, 1)), list(pads)
+    return None
+
+
+def _fits(conv: Any, axis: int, size: int) -> Iterator[tuple[tuple[int, int], int]]:
+    n, m = (s.spatial_shape[axis] for s in (conv.input_shape, conv.output_shape))
+    spare = size - conv.kernel_size[axis]
+    for lead in range(spare + 1):
+        pad = stages.padding(conv)[axis][0] + lead
+        if (n + 2 * pad - size) // conv.strides[axis] + 1 == m:
+            yield (lead, spare - lead), pad
+
+
+def _pooling(matrix: Any, shape: ChannelShape) -> nengo.Convolution | None:
+    """The convolution that scales or pools each channel as ``matrix`` does, if any."""
+    ndim, channels = shape.dimensions, shape.n_channels
+    side = round(matrix.getnnz(axis=1).max() ** (1 / ndim))
+    if not 0 < side <= min(shape.spatial_shape):
+        return None
+    for stride in range(1, side + 1):
+        conv = nengo.Convolution(
+            channels,
+            shape,
+            (side,) * ndim,
+            (stride,) * ndim,
+            "valid",
+            shape.channels_last,
+        )
+        if conv.size_out == matrix.shape[0]:
+            corners = stages.positions(conv.output_shape).reshape(channels, -1)[:, 0]
+            scales = np.ravel(matrix[corners].sum(axis=1)) / side**ndim
+            kernel = np.broadcast_to(np.diag(scales), conv.kernel_shape)
+            conv = stages.with_kernel(conv, kernel)
+            if abs(stages.as_matrix(conv) - matrix).max() <= 1e-12 * abs(scales).max():
+                return conv
+    return None
+
+
+def convolutions(chain: tuple[Any, ...], shape: ChannelShape | None) -> list[Any]:
+    """The longest start of ``chain`` that NIR can run on an image of ``shape``."""
+    found = []
+    for stage in chain if shape is not None and shape.dimensions <= 2 else ():
+        conv = stage if stages.is_convolution(stage) else _pooling(stage, shape)
+        plain = type(conv) is nengo.Convolution and same_layout(conv.input_shape, shape)
+        if not plain or squared(conv) is None:
+            break
+        found.append(conv)
+        shape = conv.output_shape
+    return found
+
+
+def _hoped(chains: dict[Link, tuple[Any, ...]]) -> dict[Any, ChannelShape]:
+    """The shape that the convolutions around each population suggest."""
+    shapes: dict[Any, ChannelShape] = {}
+    for link, chain in chains.items():
+        if stages.is_convolution(chain[-1]):
+            shapes.setdefault(owner(link.target), chain[-1].output_shape)
+    for link, chain in chains.items():
+        if stages.is_convolution(chain[0]):
+            shapes.setdefault(owner(link.source), chain[0].input_shape)
+    while True:
+        known = len(shapes)
+        for link, chain in chains.items():
+            source, target = owner(link.source), owner(link.target)
+            if target in shapes and len(chain) == 1 and stages.is_diagonal(chain[0]):
+                shapes.setdefault(source, shapes[target])
+            elif source in shapes and target not in shapes:
+                if len(found := convolutions(chain, shapes[source])) == len(chain):
+                    shapes[target] = found[-1].output_shape
+        if len(shapes) == known:
+            return shapes
+
+
+def image_shapes(
+    chains: dict[Link, tuple[Any, ...]], offsets: dict[Any, np.ndarray]
+) -> dict[Any, ChannelShape]:
+    """The populations that are images. ``offsets`` has what is added to each."""
+    shapes = {
+        unit: shape
+        for unit, shape in _hoped(chains).items()
+        if shape.dimensions <= 2
+        and (
+            unit not in offsets or stages.per_channel(offsets[unit], shape) is not None
+        )
+    }
+
+    def ends_in_shape(link: Link) -> bool:
+        found = convolutions(chains[link], shapes.get(owner(link.source)))
+        whole = len(found) == len(chains[link])
+        return whole and same_layout(found[-1].output_shape, shapes[owner(link.target)])
+
+    while flat := {
+        owner(k.target)
+        for k in chains
+        if owner(k.target) in shapes and not ends_in_shape(k)
+    }:
+        shapes = {unit: shape for unit, shape in shapes.items() if unit not in flat}
+    return shapes

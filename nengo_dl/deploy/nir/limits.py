@@ -1,0 +1,97 @@
+"""What NIR cannot express: some of it can be approximated, and the rest is refused."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.ensemble import Neurons
+
+from nengo_dl import loihi_neurons, registry
+from nengo_dl.deploy.wiring import Wiring, has_neurons, passes_through
+from nengo_dl.nir_neurons import NirIF, NirLIF
+
+_NEAR = (nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something about ``obj`` that NIR lacks. Unless ``fatal``, it can be left out."""
+
+    obj: Any
+    what: str
+    fatal: bool = False
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """The NIR neuron nearest to a type. It leaks unless ``tau`` is None."""
+
+    tau: Any
+    amplitude: float
+    lacks: tuple[str, ...] = ()
+
+
+def euler_tau(tau: float, dt: float) -> float:
+    """The time constant whose Euler step is the exact step of ``tau``."""
+    return dt / -np.expm1(-dt / tau)
+
+
+def nearest(neuron_type: Any, dt: float) -> Nearest | None:
+    """None, if no NIR neuron is like ``neuron_type``."""
+    cls, base, amplitude = type(neuron_type), neuron_type, 1.0
+    if registry.dynamics_of(cls, (NirIF, NirLIF)):
+        return Nearest(getattr(neuron_type, "tau_rc", None), neuron_type.amplitude)
+    on_step = loihi_neurons.kernel_of(cls) is not None
+    if not (on_step or registry.dynamics_of(cls, _NEAR)):
+        return None
+    if isinstance(neuron_type, nengo.RegularSpiking):
+        base, amplitude = neuron_type.base_type, neuron_type.amplitude
+        if type(base) not in (nengo.LIFRate, nengo.RectifiedLinear):
+            return None
+    leaks = isinstance(base, nengo.LIFRate)
+    lacks = ["refractory period"] if leaks and base.tau_ref else []
+    if not on_step:
+        lacks += ["spike times within a step" if leaks else "subtractive reset"]
+    tau = euler_tau(base.tau_rc, dt) if leaks else None
+    return Nearest(tau, amplitude * base.amplitude, (*lacks, "lowest voltage"))
+
+
+def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
+    neuron = nearest(ens.neuron_type, dt) if has_neurons(ens) else None
+    if neuron is None:
+        yield Gap(ens, f"{ens.neuron_type} neurons", fatal=True)
+        return
+    lacks = list(neuron.lacks)
+    state = ens.neuron_type.make_state(ens.n_neurons, np.random.RandomState(0))
+    lacks += ["initial voltage"] if np.any(state["voltage"]) else []
+    lacks += ["noise"] if ens.noise is not None else []
+    if lacks:
+        yield Gap(ens, f"the {', '.join(lacks)} of {type(ens.neuron_type).__name__}")
+
+
+def _synapse_gaps(obj: Any, synapse: Any) -> Iterator[Gap]:
+    if synapse is not None and type(synapse) is not nengo.Lowpass:
+        yield Gap(obj, f"the synapse {synapse}", fatal=type(synapse) is not nengo.Alpha)
+
+
+def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
+    """All that NIR lacks for these ensembles, nodes and probes, and their inputs."""
+    for unit in units:
+        links = wiring.into(unit)
+        if isinstance(unit, nengo.Ensemble):
+            yield from _ensemble_gaps(unit, dt)
+        elif isinstance(unit, nengo.Probe):
+            yield from _synapse_gaps(unit, unit.synapse)
+            if not (links or isinstance(unit.obj, Neurons) and unit.attr == "output"):
+                yield Gap(unit, f"a probe of {unit.attr!r}", fatal=True)
+        elif hasattr(unit, "tensor_func"):
+            yield Gap(unit, "a TensorNode's function", fatal=True)
+        elif unit.size_in and not passes_through(unit):
+            yield Gap(unit, "a Python function", fatal=True)
+        for link in links:
+            yield from _synapse_gaps(link.origin, link.synapse)
+            if not link.linear:
+                what = "a learning rule" if link.learns else "a Python function"
+                yield Gap(link.origin, what, fatal=True)

@@ -1,0 +1,246 @@
+"""
+Turns a wiring into a NIR graph.
+
+NIR's spikes have height 1 and its neurons have no gain or bias, so the height, the
+amplitude, the gain and the bias all go into the weights between populations.
+"""
+
+import math
+import re
+from types import ModuleType
+from typing import Any
+
+import nengo
+import numpy as np
+from nengo.exceptions import ValidationError
+from scipy import sparse
+
+from nengo_dl.deploy import stages
+from nengo_dl.deploy.nir import images, limits
+from nengo_dl.deploy.wiring import Link, Wiring, has_neurons, owner, to_current
+
+FORMAT_VERSION = 1
+MAX_WEIGHTS = 50_000_000
+
+
+def needed_units(wiring: Wiring) -> list[Any]:
+    """The probes, and the inputs, nodes and ensembles that can affect them."""
+    units = list(wiring.probes.values())
+    for unit in units:
+        sources = [link.source for link in wiring.into(unit)]
+        if isinstance(unit, nengo.Probe) and has_neurons(unit.obj):
+            sources.append(unit.obj)
+        units += [s for s in dict.fromkeys(map(owner, sources)) if s not in units]
+    return units[::-1]
+
+
+class GraphWriter:
+    """
+    Makes ``graph``. ``keys`` has each unit's node, and ``order`` its elements' places.
+
+    If ``approximate``, a synapse loses its delay of one step, and joins the neurons
+    after it as a ``CubaLIF`` where it can.
+    """
+
+    def __init__(
+        self, nir: ModuleType, wiring: Wiring, dt: float, dtype: str, approximate: bool
+    ) -> None:
+        self.nir, self.wiring, self.dt, self.approximate = nir, wiring, dt, approximate
+        self.dtype = np.float64 if dtype == "float64" else np.float32
+        self.nodes: dict[str, Any] = {}
+        self.edges: list[tuple[str, str]] = []
+        self.offsets: dict[Any, np.ndarray] = {}
+        units = needed_units(wiring)
+        self.neurons: dict[Any, Any] = {
+            unit: limits.nearest(unit.neuron_type, dt)
+            for unit in filter(has_neurons, units)
+        }
+        links = {u: self._links(u) for u in units if u not in self._sources()}
+        chains = {k: self._chain(k) for group in links.values() for k in group}
+        self.shapes = images.image_shapes(chains, self.offsets)
+        self.fused = {
+            u: tau for u in self.neurons if (tau := self._fusable(u, links[u]))
+        }
+        ports = {unit: name for name, unit in (wiring.inputs | wiring.probes).items()}
+        used = {owner(link.source) for link in chains}
+        units = [u for u in wiring.inputs.values() if u in used] + list(links)
+        self.keys = {unit: self._unit(unit, ports.get(unit)) for unit in units}
+        for unit, group in links.items():
+            entry = self._entry(unit)
+            for i, link in enumerate(group):
+                offset = self.offsets[unit] * (i == 0)
+                self.edges.append((self._link(link, chains[link], offset), entry))
+        metadata = {"dt": dt, "nengo_dl_format": FORMAT_VERSION}
+        self.graph = nir.NIRGraph(self.nodes, self.edges, metadata)
+
+    def order(self, unit: Any) -> np.ndarray:
+        """For each element of the unit's node, its place in Nengo's flat vector."""
+        if unit in self.shapes:
+            return stages.positions(self.shapes[unit])
+        if isinstance(unit, nengo.Probe):
+            return np.arange(unit.size_in)
+        return np.arange(unit.n_neurons if has_neurons(unit) else unit.size_out)
+
+    def _sources(self) -> list[nengo.Node]:
+        constants = [node for node in self.wiring.nodes if not node.size_in]
+        return [*self.wiring.inputs.values(), *constants]
+
+    def _links(self, unit: Any) -> list[Link]:
+        """The links into ``unit``, with constants taken out and put in ``offsets``."""
+        links = self.wiring.into(unit)
+        size = unit.n_neurons if has_neurons(unit) else unit.size_in
+        if isinstance(unit, nengo.Probe) and not links:
+            stage = stages.selection(unit.slice or slice(None), unit.obj.size_out)
+            links = [Link(unit.obj, unit, (stage,), None, unit)]
+        offset = self.wiring.biases.get(unit, np.zeros(size)) * self._current_scale(
+            unit
+        )
+        for link in [k for k in links if k.source in self.wiring.nodes]:
+            if not link.source.size_in:
+                offset = (
+                    offset + stages.product(link.stages) @ link.source.output.ravel()
+                )
+                links.remove(link)
+        self.offsets[unit] = offset
+        if not links:  # Only an edge can bring a bias, and every node needs a way in.
+            source = next(n for n in self.wiring.inputs.values() if n.size_out)
+            nothing = sparse.csr_matrix((size, source.size_out))
+            target = unit.neurons if has_neurons(unit) else unit
+            links = [Link(source, target, (nothing,), None, unit)]
+        return links
+
+    def _current_scale(self, unit: Any) -> float:
+        """IF nodes get ``r = 1 / dt``, which is right too where readers ignore r."""
+        return self.dt if unit in self.neurons and self.neurons[unit].tau is None else 1
+
+    def _chain(self, link: Link) -> tuple[Any, ...]:
+        chain = list(link.stages)
+        source, target = owner(link.source), owner(link.target)
+        if source in self.neurons:
+            height = self.neurons[source].amplitude / self.dt
+            chain.insert(0, sparse.identity(source.n_neurons, format="csr") * height)
+        if target in self.neurons:
+            chain.append(to_current(link.target) * self._current_scale(target))
+        return stages.shortened(chain)
+
+    def _fusable(self, unit: Any, links: list[Link]) -> float | None:
+        synapse = links[0].synapse
+        shared = type(synapse) is nengo.Lowpass and all(
+            k.synapse == synapse for k in links
+        )
+        leaks = self.neurons[unit].tau is not None
+        return synapse.tau if self.approximate and shared and leaks else None
+
+    def _add(self, name: str, node: Any, after: str | None = None) -> str:
+        # A key names an HDF5 group here, and an attribute in most readers.
+        key = stem = re.sub(r"\W", "_", name, flags=re.ASCII)
+        count = 0
+        while key in self.nodes:
+            key = f"{stem}_{(count := count + 1)}"
+        self.nodes[key] = node
+        self.edges += [] if after is None else [(after, key)]
+        return key
+
+    def _unit(self, unit: Any, name: str | None) -> str:
+        nir, order = self.nir, self.order(unit)
+
+        def each(value: Any) -> np.ndarray:
+            return np.broadcast_to(value, order.size)[order].astype(self.dtype)
+
+        fires = {"v_threshold": each(1), "v_reset": each(0)}
+        leaks = {"r": each(1), "v_leak": each(0), **fires}
+        if name is not None:
+            kind = nir.Output if isinstance(unit, nengo.Probe) else nir.Input
+            node = kind(np.array(order.shape))
+        elif unit not in self.neurons:
+            node = nir.Scale(each(1))
+        elif (tau := self.neurons[unit].tau) is None:
+            node = nir.IF(r=each(1 / self.dt), **fires)
+        elif unit in self.fused:
+            tau_syn = each(limits.euler_tau(self.fused[unit], self.dt))
+            node = nir.CubaLIF(
+                tau_syn=tau_syn, tau_mem=each(tau), w_in=each(1), **leaks
+            )
+        else:
+            node = nir.LIF(tau=each(tau), **leaks)
+        node.metadata = {} if unit.label is None else {"label": unit.label}
+        return self._add(name or unit.label or type(node).__name__.lower(), node)
+
+    def _entry(self, unit: Any) -> str:
+        """Where the links into ``unit`` end: for a probe, before its synapse."""
+        if not isinstance(unit, nengo.Probe):
+            return self.keys[unit]
+        # Nengo records filtered spikes in the same step, and other values a step later.
+        late = not isinstance(unit.obj, nengo.ensemble.Neurons)
+        key = self.keys[unit]
+        for node in self._filters(unit.synapse, self.order(unit).shape, late)[::-1]:
+            self.edges.append(
+                (earlier := self._add(type(node).__name__.lower(), node), key)
+            )
+            key = earlier
+        return key
+
+    def _filters(self, synapse: Any, shape: tuple[int, ...], late: bool) -> list[Any]:
+        if synapse is None:
+            return []
+        one = np.ones(shape, self.dtype)
+        nodes = [self.nir.Delay(one * self.dt)] if late and not self.approximate else []
+        if synapse.tau > 0:
+            tau = (one * limits.euler_tau(synapse.tau, self.dt)).astype(self.dtype)
+            order = 2 if isinstance(synapse, nengo.Alpha) else 1
+            nodes += [self.nir.LI(tau=tau, r=one, v_leak=0 * one) for _ in range(order)]
+        return nodes
+
+    def _link(self, link: Link, chain: tuple[Any, ...], offset: np.ndarray) -> str:
+        """Add the nodes of a link, and give the last. Only that one has a bias."""
+        source, target = owner(link.source), owner(link.target)
+        native = images.convolutions(chain, self.shapes.get(source))
+        if target not in self.shapes:
+            native = native[: len(chain) - 1]
+        rest = stages.shortened([stages.as_matrix(s) for s in chain[len(native) :]])
+        order, nodes = self.order(source), []
+        for i, stage in enumerate(steps := [*native, *rest]):
+            last = i == len(steps) - 1
+            if last and target not in self.fused:
+                nodes += self._filters(link.synapse, order.shape, late=True)
+            if stages.is_convolution(stage):
+                nodes.append(self._convolution(stage, offset if last else None))
+                order = stages.positions(stage.output_shape)
+            else:
+                nodes += self._matrix(link, stage, order, offset if last else None)
+                order = np.arange(stage.shape[0])
+        key = self.keys[source]
+        for node in nodes:
+            key = self._add(type(node).__name__.lower(), node, after=key)
+        return key
+
+    def _convolution(self, conv: Any, offset: np.ndarray | None) -> Any:
+        kernel, padding = images.squared(conv)  # type: ignore[misc]
+        bias: Any = np.zeros(conv.n_filters)
+        if offset is not None:
+            bias = stages.per_channel(offset, conv.output_shape)
+        kernel, bias = kernel.astype(self.dtype), bias.astype(self.dtype)
+        size, strides = conv.input_shape.spatial_shape, conv.strides
+        if conv.dimensions == 1:
+            return self.nir.Conv1d(size[0], kernel, strides[0], padding[0], 1, 1, bias)
+        return self.nir.Conv2d(size, kernel, strides, tuple(padding), 1, 1, bias)
+
+    def _matrix(
+        self, link: Link, matrix: Any, order: np.ndarray, offset: Any
+    ) -> list[Any]:
+        if math.prod(matrix.shape) > MAX_WEIGHTS:
+            raise ValidationError(
+                f"{self.wiring.name(link.origin)} would be a dense {matrix.shape} "
+                f"matrix, above the limit of {MAX_WEIGHTS:,} weights. NIR has no sparse "
+                "weights, and keeps a convolution only between neurons whose gain and "
+                "bias are the same across each channel: use those, or a smaller layer.",
+                attr="Simulator.export",
+            )
+        # Counted from the end, the axes are right with or without a batch before them.
+        flatten = self.nir.Flatten(np.array(order.shape), start_dim=-order.ndim)
+        weight = matrix[:, order.ravel()].astype(self.dtype).toarray()
+        if offset is None or not offset.any():
+            node = self.nir.Linear(weight)
+        else:
+            node = self.nir.Affine(weight, offset.astype(self.dtype))
+        return [flatten, node] if order.ndim > 1 else [node]

@@ -1,0 +1,91 @@
+"""Runs a simulator's current network on the side, leaving its state and probes alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from nengo.builder import Signal
+
+from nengo_dl.plan.circuit import Input, Output
+from nengo_dl.runtime.feeds import check_inputs
+from nengo_dl.runtime.recording import Recording
+from nengo_dl.runtime.runner import Runner
+from nengo_dl.runtime.simulation import Simulation
+
+Data = Mapping[Input, np.ndarray]
+
+
+def pieces(
+    simulation: Simulation,
+    signals: Sequence[Signal],
+    data: Data,
+    shape: tuple[int, int],
+) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
+    """
+    The values of ``signals`` for ``shape`` = (examples, steps), a bounded part at a time.
+
+    Each example starts from the initial state. A part comes after its examples and its
+    steps, as slices.
+    """
+    n_examples, n_steps = shape
+    batch = min(n_examples, max(simulation.minibatch_size, 16))
+    outputs = tuple(Output(str(i), signal, owner=i) for i, signal in enumerate(signals))
+    other = simulation.variant(outputs, batch)
+    other.settings = replace(other.settings, stateful=True, use_loop=True)
+    recording = Recording(other.plan, batch)
+    runner = Runner(other, recording)
+    for first in range(0, n_examples, batch):
+        count = min(batch, n_examples - first)
+        rows = first + np.arange(batch) % count
+        other.store.reset_state()
+        for start in range(0, n_steps, runner.capacity):
+            steps = slice(start, min(start + runner.capacity, n_steps))
+            part = {port.name: array[rows, steps] for port, array in data.items()}
+            runner.run(steps.stop - start, part or None, False, stateful=True)
+            values = [recording[i][:count] for i in range(len(signals))]
+            yield slice(first, first + count), steps, values
+            recording.clear()
+
+
+def probed(simulation: Simulation, data: Data) -> dict[str, np.ndarray]:
+    """Every step of every probe, by name, as (examples, steps, size)."""
+    ports, shape = simulation.circuit.outputs, next(iter(data.values())).shape[:2]
+    results = [np.empty((*shape, port.signal.size)) for port in ports]
+    signals = [port.signal for port in ports]
+    for rows, steps, values in pieces(simulation, signals, data, shape):
+        for result, value in zip(results, values, strict=True):
+            result[rows, steps] = value
+    return {port.name: result for port, result in zip(ports, results, strict=True)}
+
+
+def sample_data(simulation: Simulation, x: Any, names: Sequence[str]) -> Data:
+    """
+    Data for checking an export: ``x``, and for other named inputs, seeded values.
+
+    Those are between 0 and 1 and are held throughout an example, so that spikes add up.
+    """
+    data, shape = {}, (4, 100)
+    if x is not None:
+        data, *counts = check_inputs(simulation, x, None, "Simulator.export.x")
+        shape = counts[0], counts[1]
+    rng = np.random.RandomState(0)
+    for port in simulation.circuit.inputs:
+        if port.name in names and port.size and port not in data:
+            values = rng.uniform(size=(shape[0], 1, port.size))
+            data[port] = np.broadcast_to(values, (*shape, port.size))
+    return data
+
+
+def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """
+    The largest relative error among (examples, steps, size) outputs, of running sums.
+
+    A spike that comes a step late then counts little, and a wrong rate counts in full.
+    """
+    errors = [0.0]
+    for a, b in zip(actual, expected, strict=True):
+        a, b = np.cumsum(a, axis=1), np.cumsum(b, axis=1)
+        size = np.linalg.norm(b) or np.linalg.norm(a) or 1
+        errors.append(float(np.linalg.norm(a - b) / size))
+    return float(np.max(errors))

@@ -1,0 +1,213 @@
+import json
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import nengo
+import nengo_loihi
+import numpy as np
+import pytest
+from nengo.exceptions import SimulationError, ValidationError
+
+import nengo_dl
+from nengo_dl.deploy import loihi
+from nengo_dl.tests.deploy import wired
+from nengo_dl.tests.deploy.environments import run_in
+from nengo_dl.tests.deploy.wired import connect, convolution, in_nengo, layer
+
+RELU = nengo_loihi.LoihiSpikingRectifiedLinear(amplitude=0.01)
+
+
+def off_chip(net, neurons):
+    nengo_loihi.add_params(net)
+    net.config[neurons.ensemble].on_chip = False
+    return net
+
+
+def convolutional(**keywords):
+    net = wired.convolutional(RELU, 100, **keywords)
+    return off_chip(net, net.first)
+
+
+def exported(net, path, **options):
+    with nengo_dl.Simulator(net) as sim, warnings.catch_warnings(action="ignore"):
+        sim.export(path, "loihi", **options)
+    return pickle.loads(path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    "make", [convolutional, lambda: wired.decoded(nengo_loihi.LoihiLIF())]
+)
+def test_the_exported_network_computes_what_the_original_does(make, tmp_path, rng):
+    net = make()
+    with net:
+        nengo_dl.configure_settings(dtype="float64")
+    loaded = exported(net, tmp_path / "net.pkl")
+    x = np.repeat(rng.uniform(size=(2, net.x.size_out)), 40, axis=0)
+    (node,) = loaded.inputs.values()
+    actual = in_nengo(loaded, {node: x}, loaded.outputs.values())
+    for a, b in zip(actual, in_nengo(net, {net.x: x}, net.all_probes), strict=True):
+        assert np.ptp(b, axis=0).any()
+        np.testing.assert_allclose(a, b, atol=1e-8)
+
+
+def test_an_export_without_the_emulator_says_that_it_was_not_checked(tmp_path):
+    with nengo_dl.Simulator(convolutional()) as sim:
+        with pytest.warns(UserWarning) as caught:
+            result = sim.export(tmp_path / "net.pkl", "loihi")
+    assert not result.checked
+    assert "loihi_weights=True" in str(caught[0].message)
+    assert "numpy<2" in str(caught[1].message)
+
+
+@pytest.mark.filterwarnings("ignore:Loihi will give")
+def test_the_emulator_follows_the_simulator_or_the_old_file_stays(emulator, tmp_path):
+    path = tmp_path / "net.pkl"
+    x = np.random.RandomState(0).uniform(size=(2, 1, 128)).repeat(100, axis=1)
+    with nengo_dl.Simulator(convolutional(synapse=0.005)) as sim:
+        assert sim.export(path, "loihi", emulator=emulator, x=x).error < 0.03
+    before = path.read_bytes()
+
+    # Rates of over 1,000 Hz are the usual reason why a good network fails on the chip.
+    net = wired.convolutional(nengo.SpikingRectifiedLinear(amplitude=1e-3), 1000)
+    with nengo_dl.Simulator(off_chip(net, net.first)) as sim:
+        with pytest.raises(SimulationError, match="emulator differs.*check_loihi"):
+            sim.export(path, "loihi", emulator=emulator, x=x[:1, :30])
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.filterwarnings("ignore:Loihi will give")
+def test_decoded_and_learning_networks_run_in_the_emulator(emulator, tmp_path):
+    net = wired.decoded(nengo_loihi.LoihiLIF())
+    with net:
+        learner, error = nengo.Ensemble(100, 1), nengo.Node(size_in=1)
+        learned = nengo.Node(size_in=1)
+        connect(net.x[0], learner, synapse=0.005)
+        rule = nengo.PES(1e-3)
+        conn = connect(learner, learned, 0, 0.005, learning_rule_type=rule)
+        connect(learned, error)
+        connect(net.x[0], error, -1)
+        connect(error, conn.learning_rule, synapse=0.005)
+        nengo.Probe(learned, synapse=0.02)
+    with nengo_dl.Simulator(net) as sim:
+        x = np.tile([0.6, 0.7], (1, 400, 1))
+        assert sim.export(tmp_path / "n", "loihi", emulator=emulator, x=x).error < 0.25
+
+
+LOADS = """
+import json, pickle, sys, nengo_loihi, numpy as np
+for path in sys.argv[1:]:
+    network = pickle.load(open(path, "rb"))
+    with nengo_loihi.Simulator(network, target="sim") as sim:
+        blocks = {e.label: sim.model.objs[e]["in"] for e in network.ensembles
+                  if network.config[e].on_chip}
+    print(json.dumps({label: [len(found), *np.max(
+        [[used for used, _ in block.utilization().values()] for block in found], axis=0
+    ).tolist()] for label, found in blocks.items()}))
+assert "tensorflow" not in sys.modules and "nengo_dl" not in sys.modules
+"""
+
+
+def large(rng, last):
+    def shape(side, channels):
+        return (side, side, channels) if last else (channels, side, side)
+
+    with nengo.Network(seed=0) as net:
+        first = layer(26 * 26, RELU, label="host")
+        connect(nengo.Node(np.zeros(26 * 26)), first)
+        a = convolution(rng, 6, shape(26, 1), channels_last=last)
+        b = convolution(rng, 40, shape(24, 6), strides=(3, 3), channels_last=last)
+        layers = [layer(n, RELU, 100, label=str(n)) for n in (3456, 2560, 90, 1100)]
+        indices = np.unique(rng.randint(90, size=(3000, 2)) * [12, 1], axis=0)
+        thin = nengo.Sparse((1100, 90), indices, rng.normal(size=len(indices)))
+        transforms = a, b, rng.normal(size=(90, 2560)), thin
+        for pre, post, transform in zip(
+            [first, *layers], layers, transforms, strict=False
+        ):
+            connect(pre, post, transform)
+        nengo.Probe(layers[-1])
+    return off_chip(net, first)
+
+
+def test_large_layers_get_blocks_whose_load_is_the_builders_own(
+    emulator, tmp_path, rng
+):
+    nets = [large(rng, last) for last in (True, False)]
+    paths = [tmp_path / f"{i}.pkl" for i in range(2)]
+    predicted = []
+    for net, path in zip(nets, paths, strict=True):
+        exported(net, path)
+        with nengo_dl.Simulator(net) as sim:
+            _, layers, _ = loihi._examine(sim._simulation, [])
+        predicted.append({k.obj.label: [k.cores, *k.load.values()] for k in layers})
+    built = map(json.loads, run_in(emulator, LOADS, *paths).splitlines())
+    for ours, theirs in zip(predicted, built, strict=True):
+        assert ours == theirs
+        assert min(cores for cores, *_ in ours.values()) > 1
+
+
+WEIGHTS = """
+import pickle, sys, nengo_loihi
+network = pickle.load(open(sys.argv[1], "rb"))
+with nengo_loihi.Simulator(network, target="sim") as sim:
+    (synapse,) = sim.model.objs[network.ensembles[1]]["in"][0].synapses
+print([(w[0] // synapse.synapse_cfg.scale // 2).tolist() for w in synapse.weights])
+"""
+
+
+def test_the_chip_gets_the_integers_that_the_simulator_used(emulator, tmp_path, rng):
+    weights = rng.normal(size=(7, 20))
+    with nengo.Network() as net:
+        nengo_dl.configure_settings(loihi_weights=True)
+        first, second = layer(20, RELU), layer(7, RELU, 100)
+        connect(nengo.Node(np.zeros(20)), first)
+        connect(first, second, weights)
+    exported(off_chip(net, first), tmp_path / "net.pkl")
+    on_chip = json.loads(run_in(emulator, WEIGHTS, tmp_path / "net.pkl"))
+    assert np.array_equal(on_chip, np.round(weights / abs(weights).max() * 127).T)
+
+
+def test_a_file_of_the_first_format_still_runs(emulator):
+    path = Path(__file__).with_name("format_1.pkl")
+    assert pickle.loads(path.read_bytes()).format_version == 1
+    (spikes,) = loihi.emulate(emulator, path, {"x": np.full((100, 1), 120.0)})
+    # The input fires every 9 steps, and the two neurons need 2 and 3 of its spikes.
+    assert np.count_nonzero(spikes, axis=0).tolist() == [5, 3]
+
+
+def test_labels_stay_text_and_listed_inputs_lose_their_functions(tmp_path):
+    label = 'é/"ü" <b>\\'
+    with nengo.Network() as net:
+        node = nengo.Node(lambda t: t, label=label)
+        connect(node, nengo.Ensemble(10, 1, label=label))
+    with pytest.raises(ValidationError, match=r"é/.*<lambda>.*inputs=\["):
+        exported(net, tmp_path / "net.pkl")
+    assert not list(tmp_path.iterdir())
+    loaded = exported(net, tmp_path / "ü 'net'.pkl", inputs=[node])
+    assert [obj.label for obj in loaded.nodes + loaded.ensembles] == [label, label]
+    assert loaded.nodes[0].output == 0
+
+
+@pytest.mark.parametrize(
+    "options, error, message",
+    [
+        ({"inputs": ["nothing"]}, ValidationError, "input nodes.*'image'.*'nothing'"),
+        ({"emulator": "no/python"}, ValidationError, "interpreter, got 'no/python'"),
+        ({"x": np.zeros((1, 5, 128))}, ValidationError, "emulator="),
+        ({"tolerance": "low"}, ValidationError, "tolerance.*'low'"),
+    ],
+)
+def test_bad_options_leave_no_file(options, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        exported(convolutional(), tmp_path / "net.pkl", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_the_export_needs_the_extra(tmp_path, monkeypatch):
+    net = convolutional()
+    monkeypatch.setitem(sys.modules, "nengo_loihi", None)
+    with nengo_dl.Simulator(net) as sim:
+        assert "error" not in sim.check_loihi().column("level")
+        with pytest.raises(ImportError, match=r"nengo-dl\[loihi\]"):
+            sim.export(tmp_path / "net.pkl", "loihi")

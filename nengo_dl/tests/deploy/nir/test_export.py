@@ -1,0 +1,158 @@
+import sys
+from pathlib import Path
+
+import nengo
+import nir
+import numpy as np
+import pytest
+from nengo.exceptions import ValidationError
+
+import nengo_dl
+from nengo_dl.deploy.nir import write
+from nengo_dl.tests.deploy import wired
+from nengo_dl.tests.deploy.wired import connect, convolution, in_nengo, layer
+
+LIF, IF = nengo_dl.NirLIF(amplitude=0.005), nengo_dl.NirIF(amplitude=0.01)
+
+
+def export(net, path, **options):
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        return sim.export(path, "nir", **options)
+
+
+def kinds(path):
+    return [type(node).__name__ for node in nir.read(path).nodes.values()]
+
+
+def awkward_convolutions():
+    """Shapes that NIR's square kernels and even padding do not take as they are."""
+    rng = np.random.RandomState(0)
+    with nengo.Network() as net:
+        net.x = nengo.Node(np.zeros(2 * 7 * 6))
+        keywords = {"channels_last": False, "padding": "same"}
+        a = convolution(rng, 4, (2, 7, 6), kernel_size=(1, 3), groups=2, **keywords)
+        b = convolution(
+            rng, 2, (4, 7, 6), kernel_size=(2, 3), strides=(2, 2), **keywords
+        )
+        c = convolution(rng, 1, (2, 4, 3), nengo.ConvolutionTranspose, **keywords)
+        previous = net.x
+        for conv, bias in (a, 1.5), (b, rng.uniform(size=b.size_out)), (c, 0.5):
+            connect(previous, previous := layer(conv.size_out, LIF, 2, bias), conv)
+        nengo.Probe(previous)
+    return net
+
+
+@pytest.mark.parametrize(
+    "make, convolutions",
+    [
+        (lambda: wired.convolutional(IF, 100, synapse=0.005), 4),
+        (lambda: wired.decoded(nengo_dl.NirLIF()), 0),
+        (awkward_convolutions, 1),
+    ],
+)
+def test_the_graph_gives_nengos_result_step_by_step(make, convolutions, tmp_path, rng):
+    net, path = make(), tmp_path / "net.nir"
+    x = np.repeat(rng.uniform(size=(2, net.x.size_out)), 30, axis=0)
+    assert export(net, path, x=x[None]).error < 1e-9
+    assert kinds(path).count("Conv2d") == convolutions
+
+    loaded = nengo_dl.from_nir(path)
+    (node,) = loaded.inputs.values()
+    images = x.reshape(-1, 8, 8, 2).transpose(0, 3, 1, 2) if x.shape[1] == 128 else x
+    probes = [loaded.outputs[name] for name in sorted(loaded.outputs)]
+    actual = in_nengo(loaded, {node: images.reshape(x.shape)}, probes)
+    for a, b in zip(actual, in_nengo(net, {net.x: x}, net.all_probes), strict=True):
+        assert np.ptp(b, axis=0).any()
+        np.testing.assert_allclose(a, b, atol=1e-8)
+
+
+def chain(neuron_type=LIF, synapse=None, label=None):
+    with nengo.Network(seed=0) as net:
+        net.x = nengo.Node(np.zeros(3), label=label)
+        net.a = layer(20, neuron_type, 3, np.linspace(0, 2, 20), label=label)
+        net.conn = connect(net.x, net.a, np.ones((20, 3)), synapse, label="in")
+        nengo.Probe(net.a, label=label)
+    return net
+
+
+@pytest.mark.parametrize(
+    "net, named, low, high",
+    [
+        (chain(nengo.LIF()), "refractory period.*of LIF", 0.1, 0.6),
+        (chain(nengo.SpikingRectifiedLinear()), "subtractive reset", 0.1, 1),
+        (chain(synapse=nengo.Alpha(0.003)), "'in'.*Alpha", 0.001, 0.1),
+    ],
+)
+def test_what_nir_lacks_is_refused_or_measured(net, named, low, high, tmp_path):
+    with pytest.raises(ValidationError, match=f"(?s){named}.*approximate=True"):
+        export(net, tmp_path / "net.nir")
+    assert not list(tmp_path.iterdir())
+    result = export(net, tmp_path / "net.nir", approximate=True)
+    assert low < result.error < high and "left out of" in result.note
+
+
+def test_an_approximation_joins_a_synapse_to_its_neurons(tmp_path):
+    result = export(chain(synapse=0.005), tmp_path / "net.nir", approximate=True)
+    assert sorted(kinds(result.path)) == [
+        "Affine",
+        "CubaLIF",
+        "Input",
+        "Linear",
+        "Output",
+    ]
+    assert 0 < result.error < 0.1
+
+
+def python_node(net):
+    connect(net.x, node := nengo.Node(lambda t, x: x, 3, label="mine"))
+    nengo.Probe(node)
+
+
+@pytest.mark.parametrize(
+    "change, named",
+    [
+        (python_node, "mine.*Python function"),
+        (lambda net: setattr(net.a.ensemble, "neuron_type", nengo.Tanh()), "Tanh"),
+        (lambda net: setattr(net.conn, "function", np.sin), "'in'.*Python function"),
+        (
+            lambda net: setattr(net.conn, "synapse", nengo.synapses.Triangle(0.01)),
+            "Tri",
+        ),
+        (lambda net: nengo.Probe(net.a, "voltage"), "a probe of 'voltage'"),
+        (lambda net: net.probes.clear(), "needs an input node and a probe"),
+    ],
+)
+def test_what_has_no_approximation_is_refused_by_name(change, named, tmp_path):
+    with chain() as net:
+        change(net)
+    (path := tmp_path / "net.nir").write_text("earlier")
+    with pytest.raises(ValidationError, match=named):
+        export(net, path, approximate=True)
+    assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+def test_labels_survive_as_text(tmp_path):
+    label = 'é/"ü". <b>\\'
+    loaded = nengo_dl.from_nir(export(chain(label=label), tmp_path / "é 'a'.nir").path)
+    objects = [*loaded.inputs.values(), *loaded.ensembles, *loaded.outputs.values()]
+    assert [obj.label for obj in objects] == [label] * 3
+
+
+def test_a_matrix_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "MAX_WEIGHTS", 59)
+    with pytest.raises(ValidationError, match=r"'in'.*dense \(20, 3\).*limit of 59"):
+        export(chain(), tmp_path / "net.nir")
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "nir", None)
+    with pytest.raises(ImportError, match=r"nengo-dl\[nir\]"):
+        export(chain(), tmp_path / "net.nir")
+
+
+def test_a_file_of_the_first_format_still_runs():
+    net, original = nengo_dl.from_nir(Path(__file__).with_name("format_1.nir")), chain()
+    x = np.full((50, 3), 0.41)
+    (actual,) = in_nengo(net, {net.inputs["node"]: x}, [net.outputs["probe"]])
+    (expected,) = in_nengo(original, {original.x: x}, original.probes)
+    assert expected.any() and np.allclose(actual, expected)

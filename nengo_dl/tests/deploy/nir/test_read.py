@@ -1,0 +1,164 @@
+import h5py
+import nengo
+import nir
+import numpy as np
+import pytest
+import scipy.signal
+from nengo.exceptions import ValidationError
+
+import nengo_dl
+from nengo_dl.tests.deploy.wired import in_nengo
+
+DT = 0.001
+
+
+def line(shape, *nodes):
+    nodes = [nir.Input(np.array(shape)), *nodes, nir.Output(np.array([1]))]
+    names = ["input", *(f"n{i}" for i in range(len(nodes) - 2)), "output"]
+    edges = list(zip(names, names[1:], strict=False))
+    return nir.NIRGraph(dict(zip(names, nodes, strict=True)), edges, type_check=False)
+
+
+def run(graph, x):
+    net = nengo_dl.from_nir(graph)
+    feeds = {net.inputs["input"]: x.reshape(len(x), -1)}
+    return in_nengo(net, feeds, [net.outputs["output"]])[0]
+
+
+def euler(node, x):
+    """NIR's equations, one Euler step per row."""
+    v, current, rows = getattr(node, "v_leak", 0.0), 0.0, []
+    for drive in x:
+        if hasattr(node, "tau_syn"):
+            drive = current = current + DT / node.tau_syn * (
+                node.w_in * drive - current
+            )
+        if hasattr(node, "v_leak"):
+            tau = node.tau_mem if hasattr(node, "tau_mem") else node.tau
+            v = v + DT / tau * (node.v_leak - v + node.r * drive)
+        else:
+            v = v + DT * node.r * drive
+        rows.append(v > node.v_threshold if hasattr(node, "v_threshold") else v)
+        if hasattr(node, "v_threshold"):
+            v = np.where(rows[-1], node.v_reset, v)
+    return np.array(rows, float)
+
+
+@pytest.mark.parametrize("kind", ["I", "IF", "LI", "LIF", "CubaLI", "CubaLIF"])
+def test_dynamics_follow_nirs_equations_with_values_per_neuron(kind, rng):
+    ranges = {"v_leak": (-0.3, 0.3), "v_reset": (-0.5, 0.2), "w_in": (0.5, 2)}
+    ranges |= {"r": (1, 3) if "L" in kind else (50, 200), "v_threshold": (0.5, 1.5)}
+    names = set(getattr(nir, kind).__annotations__) - {
+        "input_type",
+        "output_type",
+        "metadata",
+    }
+    node = getattr(nir, kind)(
+        **{n: rng.uniform(*ranges.get(n, (0.002, 0.02)), 6) for n in sorted(names)}
+    )
+    x = rng.normal(1, 1, (80, 6))
+    expected = euler(node, x)
+    assert expected.any()
+    np.testing.assert_allclose(run(line([6], node), x), expected, atol=1e-9)
+
+
+def test_scales_delays_and_thresholds_act_on_each_element(rng):
+    x, scale, steps = (
+        rng.normal(size=(20, 3)),
+        np.array([1, -2, 3.0]),
+        np.array([0, 3, 1]),
+    )
+    graph = line([3], nir.Scale(scale), nir.Delay(steps * DT), nir.Threshold(scale / 4))
+    late = np.stack([np.pad(x[:, i], (n, 0))[:20] for i, n in enumerate(steps)], axis=1)
+    np.testing.assert_allclose(run(graph, x), late * scale > scale / 4)
+
+
+@pytest.mark.parametrize(
+    "padding, stride, dilation", [(1, 2, 1), ("same", 1, 2), (0, 1, 1)]
+)
+def test_convolutions_and_pools_match_scipy(padding, stride, dilation, rng):
+    x, weight, bias = (rng.normal(size=s) for s in [(4, 7, 7), (2, 2, 3, 3), 2])
+    conv = nir.Conv2d(None, weight, stride, padding, dilation, 2, bias)
+    pool = nir.AvgPool2d(np.array([2, 2]), np.array([1, 1]), np.array([0, 0]))
+    actual = run(line(x.shape, conv, pool, nir.Flatten(None, 0)), x[None])
+
+    kernels = np.zeros((2, 2, 2 * dilation + 1, 2 * dilation + 1))
+    kernels[..., ::dilation, ::dilation] = weight
+    padded = np.pad(
+        x, [(0, 0), *[(dilation if padding == "same" else padding,) * 2] * 2]
+    )
+    y = [
+        scipy.signal.correlate(padded[2 * g : 2 * g + 2], kernels[g], "valid")
+        for g in (0, 1)
+    ]
+    y = np.concatenate(y)[:, ::stride, ::stride] + bias[:, None, None]
+    expected = scipy.signal.correlate(y, np.full((1, 2, 2), 0.25), "valid")
+    np.testing.assert_allclose(actual[0], expected.ravel(), atol=1e-9)
+
+
+def test_a_loop_in_an_inner_graph_takes_one_step(rng, tmp_path):
+    weight, x = rng.normal(0, 0.4, (3, 3)), rng.normal(size=(10, 3))
+    inner = line([3], nir.Scale(np.full(3, 0.5)))
+    inner.nodes |= {"back": nir.Linear(weight), "output": nir.Output(np.array([3]))}
+    inner.edges += [("n0", "back"), ("back", "n0")]
+    nir.write(tmp_path / "loop.nir", line([3], inner))
+    expected = [np.zeros(3)]
+    for row in x:
+        expected.append(0.5 * (row + weight @ expected[-1]))
+    np.testing.assert_allclose(run(tmp_path / "loop.nir", x), expected[1:], atol=1e-12)
+
+
+def test_only_weights_and_biases_are_trainable():
+    one = np.ones(4)
+    lif = nir.CubaLIF(one / 200, one / 50, one, 0 * one, one)
+    net = nengo_dl.from_nir(line([3], nir.Affine(np.ones((4, 3)), one), lif))
+    trainable = [obj for obj, on in nengo_dl.config.trainability(net).items() if on]
+    assert [conn.transform.init.shape for conn in trainable] == [(4, 3), (4, 1)]
+
+
+class Unheard(nir.Scale):
+    pass
+
+
+ONE = np.ones(2)
+DANGLING, STRAY = line([2]), line([2])
+DANGLING.edges.append(("input", "ghost"))
+STRAY.nodes["stray"] = nir.Scale(ONE)
+
+
+@pytest.mark.parametrize(
+    "graph, message",
+    [
+        (line([2], Unheard(ONE)), "Unheard node 'n0': expected one of Affine"),
+        (line([2], nir.Linear(np.ones((2, 3)))), r"'n0'.*2 inputs, got \(2, 3\)"),
+        (line([2], nir.Scale(np.ones(3))), r"'n0': scale has shape \(3,\)"),
+        (line([2], nir.Scale(ONE * np.nan)), "'n0': scale must be finite"),
+        (line([2], nir.Delay(ONE * 0.0015)), "'n0'.*1.5 steps. Pass a dt"),
+        (line([2], nir.Delay(ONE * 1e6)), "'n0'.*0 to 1000 whole steps"),
+        (line([2], nir.LI(ONE * 1e-4, ONE, ONE)), "'n0'.*tau of at least dt"),
+        (line([2], nir.IF(ONE, ONE, 2 * ONE)), "'n0'.*v_threshold above v_reset"),
+        (DANGLING, "an edge ends at 'ghost'"),
+        (STRAY, r"no Input leads to \['stray'\]"),
+        (nir.Scale(ONE), "expected a NIRGraph or a path, got a Scale"),
+    ],
+)
+def test_a_bad_graph_names_its_node_and_adds_nothing(graph, message):
+    with nengo.Network() as outer, pytest.raises(ValidationError, match=message):
+        nengo_dl.from_nir(graph)
+    assert not outer.all_objects
+
+
+def test_bad_files_are_named(tmp_path):
+    path = tmp_path / "graph.nir"
+    with pytest.raises(FileNotFoundError, match="graph.nir"):
+        nengo_dl.from_nir(path)
+    nir.write(path, line([2], nir.Scale(ONE)))
+    whole = path.read_bytes()
+    with h5py.File(path, "a") as file:
+        del file["node/nodes/n0/scale"]
+    for content in path.read_bytes(), whole[: len(whole) // 2], b"", b"some text":
+        path.write_bytes(content)
+        with pytest.raises(ValidationError, match="graph.nir' is not a graph that nir"):
+            nengo_dl.from_nir(str(path))
+    with pytest.raises(ValidationError, match="dt.*above 0, got -1"):
+        nengo_dl.from_nir(line([2]), dt=-1)
