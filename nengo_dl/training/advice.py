@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import nengo
 from nengo.builder import Operator, Signal
 from nengo.exceptions import SimulationError, ValidationError
 
@@ -140,22 +141,8 @@ def warn_of_barriers(simulation: Any, signals: list[Signal]) -> None:
         if operator in hidden and layer.trainable_weights:
             lost[operator] = f"the weights of {operator.tag}"
     if lost:
-        owners = {
-            s: obj
-            for obj, by_key in simulation.model.sig.items()
-            for s in by_key.values()
-        }
         barriers = [
-            str(
-                next(
-                    (
-                        owners[s]
-                        for s in op.all_signals
-                        if s in owners and s not in op.reads
-                    ),
-                    op,
-                )
-            )
+            _owner(op, simulation.model)
             for op in hosts
             if op in reached and lost.keys() & _upstream(op.reads, writers, set())
         ]
@@ -165,3 +152,12 @@ def warn_of_barriers(simulation: Any, signals: list[Signal]) -> None:
             "register_kernel, or mark those objects as not trainable.",
             stacklevel=2,
         )
+
+
+def _owner(operator: Operator, model: Any) -> str:
+    """The node or neurons whose code an operator runs, or else its own description."""
+    written = {*operator.sets, *operator.incs, *operator.updates}
+    for obj, signals in model.sig.items():
+        if not isinstance(obj, nengo.Connection) and signals.get("out") in written:
+            return str(obj)
+    return str(operator.tag or operator)

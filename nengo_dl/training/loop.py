@@ -110,7 +110,7 @@ class Conductor(keras.callbacks.Callback):
         # Order and noise follow from the optimizer's count of steps, which a backup
         # restores: a resumed run repeats the one that was interrupted.
         done = int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))
-        self.model.graph.noise_calls.assign(done)
+        self.model.graph.core.noise_calls.assign(done)
         if not self.agreed:
             self.trainer.agree(epoch=epoch, minibatches=self.train.feed.length or 0)
             self.agreed = True

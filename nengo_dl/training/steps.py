@@ -119,7 +119,7 @@ class Step:
     def shared(self) -> list[Any]:
         """The other variables that ``forward`` may change, such as moving statistics."""
         graph = self.model.graph
-        found = [graph.step_count if self.stateful else graph.noise_calls]
+        found = [graph.step_count if self.stateful else graph.core.noise_calls]
         if self.trains:
             layers = [layer for layer in graph.keras_layers if layer.trainable]
             found += [v for layer in layers for v in layer.non_trainable_weights]
