@@ -30,6 +30,8 @@ class TensorGraph(keras.Layer):
 
     A batch of up to ``minibatch_size`` starts from the first rows of the saved state. A
     larger one starts from the initial state, and can neither be stateful nor learn.
+    If the layer is ``stateless``, every example of any batch starts from the first row
+    at time 0, and keeps nothing, not even what it learns.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class TensorGraph(keras.Layer):
         seed: int,
         unroll: int = 1,
         device: str | None = None,
+        stateless: bool = False,
         **kwargs: Any,
     ) -> None:
         settings = plan.circuit.settings
@@ -53,6 +56,7 @@ class TensorGraph(keras.Layer):
         )
         self.device, self._device = device, backends.find_device(device)
         self.inference_only, self.use_loop = settings.inference_only, settings.use_loop
+        self.stateless = stateless
         self.keras_layers: list[keras.Layer] = []
         self.core: Any = None
 
@@ -73,6 +77,7 @@ class TensorGraph(keras.Layer):
             )
         self.keras_layers = list({id(x): x for x in core.layer_of.values()}.values())
         self.supports_jit = core.compilable
+        core.saved.read_only = self.stateless
         self.core = core
 
     def ensure_built(self) -> None:
@@ -122,6 +127,11 @@ class TensorGraph(keras.Layer):
     def noise_seed(self) -> Any:
         """The variable that seeds random spikes and random layers."""
         return self.core.noise_seed if self.core else None
+
+    @property
+    def noise_calls(self) -> Any:
+        """The variable that counts the calls that drew noise but kept no state."""
+        return self.core.noise_calls if self.core else None
 
     @property
     def layer_of(self) -> dict[Any, keras.Layer]:

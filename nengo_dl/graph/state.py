@@ -32,6 +32,7 @@ class SavedState:
         self, plan: Plan, batch: int, banks: list[Any], add: Callable[..., Any]
     ) -> None:
         self.plan, self.batch, self.banks = plan, batch, banks
+        self.read_only = False
         self.dtype = dtype = plan.circuit.settings.dtype
         self.buffers = {buffer.name: buffer for buffer in plan.state}
         self.learned = {span.buffer.name for span in plan.learned.values()}
@@ -65,7 +66,7 @@ class SavedState:
         return value
 
     def settle(self, shift: bool) -> None:
-        """Move the anchors to the banks' values, and if ``shift``, the state with them."""
+        """Move the anchors to the banks' values; if ``shift``, the state moves too."""
         if shift:
             for name in {self.plan.learned[p].buffer.name for p in self.anchors}:
                 self.variables[name].assign(self.current(name))
@@ -81,6 +82,10 @@ class SavedState:
             ops.cast(self.step_count.value, "int32"),
             first + batch <= self.batch,
         )
+        if self.read_only:
+            shapes = {n: (batch, int(self.buffers[n].size)) for n in names}
+            state = {n: ops.broadcast_to(self.current(n)[:1], shapes[n]) for n in names}
+            return state | {STEP: step * 0}
         if stateful or self.learned:
             self._require(fits, batch)
             fits = True
@@ -100,6 +105,8 @@ class SavedState:
 
     def write(self, results: Values, first: int, steps: Any | None) -> None:
         """Keep the learned weights, and unless ``steps`` is None, all other state."""
+        if self.read_only:
+            return
         kept = self.learned if steps is None else self.buffers
         for name in (name for name in results if name in kept):
             new = ops.stop_gradient(results[name])
