@@ -46,6 +46,7 @@ def copy_network(
             keywords[name] = copy(keywords[name])
         keywords |= {"seed": seeds[obj], **changes.get(obj, {})}
         if cls is nengo.Node:
+            del keywords["seed"]  # Nengo refuses one
             keywords["size_out"] = None if obj.output is None else obj.size_out
         return cls(**keywords, add_to_container=False)
 
