@@ -9,6 +9,7 @@ import numpy as np
 
 from nengo_dl.converter import options, scaling
 from nengo_dl.converter.observation import observe
+from nengo_dl.converter.samples import checked_samples
 
 DEFAULT_RATE = 200.0
 _PEAK = 0.999  # the quantile of rates that must stay below a type's ceiling
@@ -22,7 +23,7 @@ def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
     spikes, measures all the layers at once.
     """
     target = _checked_target(converter, data, target_rate)
-    samples = options.checked_samples(
+    samples = checked_samples(
         "calibration_data", converter.model, data, converter.temporal_model
     )
     twin = _unscaled(converter)

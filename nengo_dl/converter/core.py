@@ -96,9 +96,9 @@ class Converter:
         self.synapse = synapse
         self.temporal_model = bool(temporal_model)
         self.model = options.checked_model(model, self.temporal_model)
-        self.dtype = options.model_dtype(self.model)
         self.graph = Graph(self.model, self.temporal_model)
         options.check_graph(self.graph)
+        self.dtype = options.network_dtype(self.graph)
         self._scales = options.checked_scales(scale_firing_rates, self.graph)
         if calibration_data is not None or target_rate is not None:
             found = calibration.calibrate(self, calibration_data, target_rate)

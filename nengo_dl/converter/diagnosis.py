@@ -12,6 +12,7 @@ from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import LayerRecord, OutputRecord
 from nengo_dl.converter.observation import observe
 from nengo_dl.converter.plotting import plot_diagnosis
+from nengo_dl.converter.samples import checked_samples
 from nengo_dl.tables import Table
 from nengo_dl.tensor_node import TensorNode
 
@@ -110,7 +111,7 @@ def _row(name: str, record: LayerRecord, dt: float) -> tuple[Any, ...]:
 def diagnose(converter: Any, inputs: Any, n_steps: int | None, dt: float) -> Diagnosis:
     """See `Converter.diagnose`."""
     model, graph, timed = converter.model, converter.graph, converter.temporal_model
-    samples = options.checked_samples("diagnose.inputs", model, inputs, timed)
+    samples = checked_samples("diagnose.inputs", model, inputs, timed)
     steps = _checked_steps(n_steps, samples[0].shape[1] if timed else None)
     dt = options.positive("diagnose.dt", dt)
     filtered = converter.synapse is not None
@@ -155,7 +156,7 @@ def _records(converter: Any) -> dict[str, LayerRecord]:
     for call in walk(converter.graph.calls):
         for value in call.outputs if call.body is None else ():
             obj, population = converter.objects[value], populations.get(call)
-            if population is not None and obj is not population.ensemble.neurons:
+            if population is not None and obj != population.ensemble.neurons:
                 population = None  # a custom converter put more after its neurons
             passed_on = any(obj is converter.objects[x] for x in call.inputs)
             if (

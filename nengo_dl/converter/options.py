@@ -103,7 +103,7 @@ def checked_swaps(swaps: Any) -> dict[Any, Any]:
 
 def _activation(value: Any) -> Any:
     if value is None or isinstance(value, str):
-        return keras.activations.get(value)
+        value = getattr(keras.activations, value or "linear", value)
     if isinstance(value, NeuronType) or (
         callable(value) and not isinstance(value, type)
     ):
@@ -154,56 +154,18 @@ def _layer(key: Any, graph: Graph) -> Any:
     return found[0]
 
 
-def checked_samples(
-    argument: str, model: keras.Model, data: Any, temporal: bool
-) -> list[np.ndarray]:
-    """Data in any form that Keras takes, as (examples, steps, size) for each input."""
-    tensors = model.inputs
-    if isinstance(data, Mapping):
-        names = {getattr(key, "name", key): x for key, x in data.items()}
-        if set(names) != {x.name for x in tensors}:
-            expected = [x.name for x in tensors]
-            raise refuse(argument, f"expected the keys {expected}, got {list(names)}.")
-        data = [names[x.name] for x in tensors]
-    elif not isinstance(data, list | tuple):
-        data = [data]
-    elif len(tensors) == 1 and not (data and np.ndim(data[0]) == len(tensors[0].shape)):
-        data = [data]  # a list of examples
-    if len(data) != len(tensors):
-        raise refuse(argument, f"expected {len(tensors)} arrays, got {len(data)}.")
-    arrays = [
-        _checked_array(argument, tensor, np.asarray(x), temporal)
-        for tensor, x in zip(tensors, data, strict=True)
-    ]
-    if len({x.shape[:2] for x in arrays}) > 1:
-        shapes = [np.shape(x) for x in data]
-        raise refuse(argument, f"the inputs differ in examples or steps: {shapes}.")
-    return arrays
-
-
-def _checked_array(argument: str, tensor: Any, x: np.ndarray, temporal: bool) -> Any:
-    shape, lead = tuple(tensor.shape), 1 + temporal
-    flat = (math.prod(shape[lead:]),)
-    fits = (
-        x.shape[lead:] in (shape[lead:], flat) or (*x.shape[lead:], 1) == shape[lead:]
-    )
-    if x.dtype.kind not in "biuf" or x.ndim < lead or not fits or x.size == 0:
-        expected = ("examples", "steps")[:lead] + shape[lead:]
-        raise refuse(
-            argument,
-            f"input {tensor.name!r} needs numbers of shape "
-            f"({', '.join(map(str, expected))}), as Keras does; got {x.dtype} of shape "
-            f"{x.shape}.",
+def network_dtype(graph: Graph) -> str:
+    """The precision of the network: float64 if any layer computes in it."""
+    layers = [x for x in graph.by_layer if isinstance(x, keras.Layer)]
+    used = {layer.compute_dtype: layer.name for layer in reversed(layers)}
+    dtype = "float64" if "float64" in used else "float32"
+    for short in sorted(used.keys() & {"float16", "bfloat16"}):
+        warnings.warn(
+            f"Layer {used[short]!r} computes in {short}, but the network computes in "
+            f"{dtype}, so their results differ by the rounding of {short}.",
+            stacklevel=3,
         )
-    if not np.all(np.isfinite(x)):
-        raise refuse(argument, f"the data for {tensor.name!r} holds NaN or infinity.")
-    return x.reshape(len(x), x.shape[1] if temporal else 1, -1)
-
-
-def model_dtype(model: keras.Model) -> str:
-    """The precision of the network: float64 if the model computes in it."""
-    used = {layer.compute_dtype for layer in model.layers if layer.weights}
-    return "float64" if "float64" in used else "float32"
+    return dtype
 
 
 def checked_objects(converter: Any, call: Call, made: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import nengo_dl
 from nengo_dl.converter import options
 from nengo_dl.converter.graph import functional
+from nengo_dl.converter.samples import checked_samples
 
 _EXAMPLES, _STEPS, _EPOCHS, _LEARNING_RATE = 2, 10, 3, 0.1
 
@@ -25,7 +26,7 @@ def verify(
         )
     if inputs is None:
         inputs = [np.ones(_default_shape(tensor)) for tensor in model.inputs]
-    flat = options.checked_samples("verify.inputs", model, inputs, timed)
+    flat = checked_samples("verify.inputs", model, inputs, timed)
     lead = flat[0].shape[: 1 + timed]
     shaped = [
         x.reshape(lead + tuple(tensor.shape[len(lead) :]))

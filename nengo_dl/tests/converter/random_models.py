@@ -4,7 +4,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from nengo_dl.tests.converter.support import randomize
+from nengo_dl.tests.converter.support import in_keras, randomize, samples
 
 _MAX_SIZE = 600
 
@@ -150,6 +150,14 @@ class Drawing:
         return x
 
     def model(self):
+        """Draws again if dead rectifiers leave an output that ignores the input."""
+        while True:
+            model = self._any_model()
+            outputs = in_keras(model, samples(model, self.rng))
+            if all(np.ptp(y, axis=0).max() > 1e-2 for y in outputs):
+                return model
+
+    def _any_model(self):
         space, channels = self.ints(3, 7 - self.rank), (self.pick(2, 3),)
         image = keras.Input(space + channels if self.last else channels + space)
         vector = keras.Input((3,))
