@@ -137,10 +137,10 @@ def _check_scale(
     shift = math.ceil(math.log2(unit * max(threshold / 2**23, bias / (4095 * 128))))
     problem = "its weights are so small beside its threshold or bias that "
     remedy = "use larger weights or amplitudes, a smaller bias, or a shorter synapse"
-    if shift > 7:
+    if shift > 6:
         yield _error(ens, problem + "the chip cannot hold both", remedy)
     elif shift > 1:
-        kept = 9 - min(shift, 6)
+        kept = 9 - shift
         yield _warning(ens, problem + f"they keep {kept} of their 8 bits", remedy)
 
 

@@ -18,7 +18,7 @@ from nengo_dl.runtime.simulation import Simulation
 __all__ = ["export", "from_nir"]
 
 # Rounding can move a spike by a step, and a recurrent network then drifts apart.
-_TOLERANCE = 0.05
+_TOLERANCE = 0.02
 
 
 def export(

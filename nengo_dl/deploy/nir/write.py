@@ -170,21 +170,19 @@ class GraphWriter:
         """Where the links into ``unit`` end: for a probe, before its synapse."""
         if not isinstance(unit, nengo.Probe):
             return self.keys[unit]
-        # Nengo records filtered spikes in the same step, and other values a step later.
-        late = not isinstance(unit.obj, nengo.ensemble.Neurons)
         key = self.keys[unit]
-        for node in self._filters(unit.synapse, self.order(unit).shape, late)[::-1]:
+        for node in self._filters(unit.synapse, self.order(unit).shape)[::-1]:
             self.edges.append(
                 (earlier := self._add(type(node).__name__.lower(), node), key)
             )
             key = earlier
         return key
 
-    def _filters(self, synapse: Any, shape: tuple[int, ...], late: bool) -> list[Any]:
+    def _filters(self, synapse: Any, shape: tuple[int, ...]) -> list[Any]:
         if synapse is None:
             return []
         one = np.ones(shape, self.dtype)
-        nodes = [self.nir.Delay(one * self.dt)] if late and not self.approximate else []
+        nodes = [] if self.approximate else [self.nir.Delay(one * self.dt)]
         if synapse.tau > 0:
             tau = (one * limits.euler_tau(synapse.tau, self.dt)).astype(self.dtype)
             order = 2 if isinstance(synapse, nengo.Alpha) else 1
@@ -202,7 +200,7 @@ class GraphWriter:
         for i, stage in enumerate(steps := [*native, *rest]):
             last = i == len(steps) - 1
             if last and target not in self.fused:
-                nodes += self._filters(link.synapse, order.shape, late=True)
+                nodes += self._filters(link.synapse, order.shape)
             if stages.is_convolution(stage):
                 nodes.append(self._convolution(stage, offset if last else None))
                 order = stages.positions(stage.output_shape)

@@ -205,7 +205,8 @@ def test_bad_options_leave_no_file(options, error, message, tmp_path):
 
 
 def test_only_the_export_needs_the_extra(tmp_path, monkeypatch):
-    net = convolutional()
+    with nengo.Network() as net:
+        nengo.Ensemble(10, 1)
     monkeypatch.setitem(sys.modules, "nengo_loihi", None)
     with nengo_dl.Simulator(net) as sim:
         assert "error" not in sim.check_loihi().column("level")

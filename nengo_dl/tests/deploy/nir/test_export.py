@@ -36,7 +36,7 @@ def awkward_convolutions():
         )
         c = convolution(rng, 1, (2, 4, 3), nengo.ConvolutionTranspose, **keywords)
         previous = net.x
-        for conv, bias in (a, 1.5), (b, rng.uniform(size=b.size_out)), (c, 0.5):
+        for conv, bias in (a, 1.5), (b, rng.uniform(size=b.size_out)), (c, 1.2):
             connect(previous, previous := layer(conv.size_out, LIF, 2, bias), conv)
         nengo.Probe(previous)
     return net
@@ -66,10 +66,10 @@ def test_the_graph_gives_nengos_result_step_by_step(make, convolutions, tmp_path
         np.testing.assert_allclose(a, b, atol=1e-8)
 
 
-def chain(neuron_type=LIF, synapse=None, label=None):
+def chain(neuron_type=LIF, synapse=None, label=None, gain=3):
     with nengo.Network(seed=0) as net:
         net.x = nengo.Node(np.zeros(3), label=label)
-        net.a = layer(20, neuron_type, 3, np.linspace(0, 2, 20), label=label)
+        net.a = layer(20, neuron_type, gain, np.linspace(0, 2, 20), label=label)
         net.conn = connect(net.x, net.a, np.ones((20, 3)), synapse, label="in")
         nengo.Probe(net.a, label=label)
     return net
@@ -79,8 +79,13 @@ def chain(neuron_type=LIF, synapse=None, label=None):
     "net, named, low, high",
     [
         (chain(nengo.LIF()), "refractory period.*of LIF", 0.1, 0.6),
-        (chain(nengo.SpikingRectifiedLinear()), "subtractive reset", 0.1, 1),
-        (chain(synapse=nengo.Alpha(0.003)), "'in'.*Alpha", 0.001, 0.1),
+        (
+            chain(nengo.SpikingRectifiedLinear(), gain=200),
+            "subtractive reset",
+            0.05,
+            0.5,
+        ),
+        (chain(synapse=nengo.Alpha(0.003)), "Connection in.*Alpha", 0.001, 0.1),
     ],
 )
 def test_what_nir_lacks_is_refused_or_measured(net, named, low, high, tmp_path):
@@ -113,7 +118,10 @@ def python_node(net):
     [
         (python_node, "mine.*Python function"),
         (lambda net: setattr(net.a.ensemble, "neuron_type", nengo.Tanh()), "Tanh"),
-        (lambda net: setattr(net.conn, "function", np.sin), "'in'.*Python function"),
+        (
+            lambda net: setattr(net.conn, "function", np.sin),
+            "Connection in.*Python function",
+        ),
         (
             lambda net: setattr(net.conn, "synapse", nengo.synapses.Triangle(0.01)),
             "Tri",
@@ -140,7 +148,9 @@ def test_labels_survive_as_text(tmp_path):
 
 def test_a_matrix_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(write, "MAX_WEIGHTS", 59)
-    with pytest.raises(ValidationError, match=r"'in'.*dense \(20, 3\).*limit of 59"):
+    with pytest.raises(
+        ValidationError, match=r"Connection in.*dense \(20, 3\).*limit of 59"
+    ):
         export(chain(), tmp_path / "net.nir")
 
 
