@@ -70,7 +70,8 @@ class VarianceScaling(Distribution):
     scale
         The variance for a fan of 1.
     mode
-        The fan: ``"fan_in"`` is ``d``, ``"fan_out"`` is ``n``, ``"fan_avg"`` their mean.
+        The fan: ``"fan_in"`` is ``d``, ``"fan_out"`` is ``n``, and ``"fan_avg"`` is
+        their mean.
     distribution
         ``"uniform"``, or ``"normal"`` for a `TruncatedNormal`, whose variance is not
         corrected for the lost tails.

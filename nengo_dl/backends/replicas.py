@@ -35,9 +35,9 @@ def current(minibatch_size: int, device: str | None) -> "Replicas":
         below = minibatch_size - minibatch_size % replicas.count
         options = [n for n in (below, below + replicas.count) if n > 0]
         raise ValidationError(
-            f"{replicas.count} replicas cannot share {minibatch_size} examples equally. "
-            f"It is the size of the whole minibatch: use a multiple of {replicas.count}, "
-            f"such as {' or '.join(map(str, options))}.",
+            f"{replicas.count} replicas cannot share {minibatch_size} examples "
+            "equally. It is the size of the whole minibatch: use a multiple of "
+            f"{replicas.count}, such as {' or '.join(map(str, options))}.",
             attr="Simulator.minibatch_size",
         )
     return replicas
@@ -54,7 +54,7 @@ def _backend() -> Any:
 def detached(
     function: Callable[[], Any], variables: Sequence[Any], values: Sequence[Any]
 ) -> tuple[Any, list[Any]]:
-    """Call ``function`` as if ``variables`` had ``values``. Also gives the new values."""
+    """Call ``function`` as if ``variables`` had ``values``. Gives new values too."""
     import keras
 
     mapping = list(zip(variables, values, strict=True))
@@ -70,7 +70,7 @@ class Program:
         """Run it, update the model's variables, and return the step's report."""
         raise NotImplementedError
 
-    def trace(self, batch: Any) -> None:
+    def trace(self, batch: Any) -> Any:
         """Raise whatever minibatches of this shape would, and change nothing."""
         raise NotImplementedError
 
@@ -118,5 +118,5 @@ class Replicas:
         raise NotImplementedError
 
     def pullback(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Compile ``(inputs, weights) -> (outputs, d (weights . outputs) / d inputs)``."""
+        """Compile ``(x, w) -> (y, d (w . y) / dx)`` for ``y = function(x)``."""
         raise NotImplementedError

@@ -19,8 +19,11 @@ from nengo_dl.backends.replicas_tensorflow import (
 
 def _add_up(values: list[Any]) -> list[Any]:
     """Each value, summed over the replicas."""
-    context = tf.distribute.get_replica_context()
-    return context.all_reduce("SUM", values) if values else []
+    context, sums = tf.distribute.get_replica_context(), {}
+    for dtype in dict.fromkeys(value.dtype for value in values):  # one at a time
+        alike = [value for value in values if value.dtype == dtype]
+        sums[dtype] = iter(context.all_reduce("SUM", alike))
+    return [next(sums[value.dtype]) for value in values]
 
 
 class ReplicatedProgram(TensorFlowProgram):
@@ -34,16 +37,15 @@ class ReplicatedProgram(TensorFlowProgram):
         self.replicas = replicas
         super().__init__(step)
 
-    def build(self) -> Any:
-        if self.eager:
-            return super().build()
+    def graph(self) -> Any:
         return tf.function(self.run, autograph=False)
 
     def run(self, batch: Any) -> Any:
         count, size = batch.extent.shape[0], self.replicas.minibatch_size
         if count > size:
             raise ValidationError(
-                f"the replicas share minibatches of at most {size} examples, got {count}.",
+                f"the replicas share minibatches of at most {size} examples, got "
+                f"{count}.",
                 attr="x",
             )
         strategy = self.replicas.strategy
@@ -62,6 +64,7 @@ class ReplicatedProgram(TensorFlowProgram):
         )
         owned = slice(index * size, (index + 1) * size)
         rows = slice(owned.start, min(owned.stop, count))
+        step.model.graph.settle()  # idle rows must take in what training changed too
         changing = [*step.by_row(), *step.shared()]
         trainable = step.model.trainable_variables if step.trains else []
         values = [tf.convert_to_tensor(v) for v in (*trainable, *changing)]
@@ -105,7 +108,7 @@ class ReplicatedProgram(TensorFlowProgram):
         return outcome, gradients_of(tape, loss, values[:trainable]), new[trainable:]
 
     def _merge(self, variables: list[Any], values: list[Any], owned: slice) -> None:
-        """Each row from its owner. Other variables as replica 0 has them, as in Keras."""
+        """Take each row from its owner, and the rest from replica 0, as Keras does."""
         by_row = len(self.step.by_row())
         mine = np.zeros((self.replicas.minibatch_size, 1), bool)
         mine[owned] = True
@@ -189,9 +192,9 @@ class Strategy(OneDevice):
             name for name, column in zip(mine, rows.T, strict=True) if np.ptp(column)
         ]:
             raise SimulationError(
-                f"The workers differ in their {' and '.join(differ)}. Give the network a "
-                "seed, and give every worker the same data, parameter files and backup "
-                "folder."
+                f"The workers differ in their {' and '.join(differ)}. Give the "
+                "network a seed, and give every worker the same data, parameter files "
+                "and backup folder."
             )
 
     def placeholder(self) -> Any:

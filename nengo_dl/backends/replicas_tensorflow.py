@@ -49,12 +49,10 @@ class TensorFlowProgram(Program):
         self.eager = model.run_eagerly
         self.jit = model.graph.compile_outside if asked is None else asked
         self.jit = self.jit and model.graph.supports_jit and not self.eager
-        self.function = self.build()
+        self._traces: dict[Any, Any] = {}
 
-    def build(self) -> Any:
-        """The function of a minibatch."""
-        if self.eager:
-            return lambda batch: self.run(tf.nest.map_structure(tf.constant, batch))
+    def graph(self) -> Any:
+        """`run`, ready to be traced."""
         return tf.function(self.run, autograph=False, jit_compile=self.jit)
 
     def run(self, batch: Any) -> Any:
@@ -74,22 +72,28 @@ class TensorFlowProgram(Program):
         return step.report(outcome.outputs, norms)
 
     def __call__(self, batch: Any) -> Any:
-        optional, self.optional = self.optional and self.jit, False
+        batch = tf.nest.map_structure(tf.constant, batch)
         try:
-            return self.function(batch)
+            return self.trace(batch)(batch)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             # XLA cannot compile every loss or metric, and says so before it runs any.
-            if not optional:
+            if not (self.optional and self.jit):
                 raise
-        self.jit = False
-        self.function = self.build()
-        return self.function(batch)
+        self.jit, self._traces = False, {}
+        return self.trace(batch)(batch)
 
-    def trace(self, batch: Any) -> None:
-        if not self.eager:
-            self.function.get_concrete_function(
-                tf.nest.map_structure(tf.constant, batch)
-            )
+    def trace(self, batch: Any) -> Any:
+        if self.eager:
+            return self.run
+        # Keeping the traces here spares users TensorFlow's warnings about retracing.
+        leaves = [
+            (tuple(x.shape), tf.as_dtype(x.dtype)) for x in tf.nest.flatten(batch)
+        ]
+        key = (*leaves, frozenset(batch.targets), frozenset(batch.weights))
+        if key not in self._traces:
+            specs = tf.nest.pack_sequence_as(batch, [tf.TensorSpec(*x) for x in leaves])
+            self._traces[key] = self.graph().get_concrete_function(specs)
+        return self._traces[key]
 
     def for_keras(
         self, drive: Callable[[Callable[[Any], Any]], Any]

@@ -1,4 +1,4 @@
-"""The Keras-style methods of a simulator: ``predict``, ``compile``, ``fit``, ``evaluate``."""
+"""A simulator's ``predict``, ``compile``, ``fit`` and ``evaluate``."""
 
 from nengo_dl.training.trainer import Trainer
 

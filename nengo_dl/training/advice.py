@@ -35,7 +35,8 @@ class Checks:
         if self.stateful and examples.count % size:
             raise ValidationError(
                 f"a stateful call needs whole minibatches of {size}, got "
-                f"{examples.count} examples. Trim or pad the data, or leave stateful off.",
+                f"{examples.count} examples. Trim or pad the data, or leave stateful "
+                "off.",
                 attr=f"Simulator.{self.kind}.x",
             )
         for name, target in examples.targets.items():
@@ -67,9 +68,9 @@ class Checks:
             )
         if missing and (nothing or isinstance(objective.given["loss"], dict)):
             warnings.warn(
-                f"There is a loss but no target for {_listing(map(repr, missing))}, so "
-                "that loss is 0. A loss that ignores its target still needs one, such as "
-                "zeros of shape (examples, 1, 1).",
+                f"There is a loss but no target for {_listing(map(repr, missing))}, "
+                "so that loss is 0. A loss that ignores its target still needs one, "
+                "such as zeros of shape (examples, 1, 1).",
                 stacklevel=2,
             )
 
@@ -80,8 +81,8 @@ class Checks:
         objects += network.all_connections if network else []
         if slow := [str(obj) for obj in objects if obj.synapse is not None]:
             warnings.warn(
-                "This call runs for one step, but a synapse passes nothing on until the "
-                f"next step, and there are synapses on {_listing(slow)}. Use "
+                "This call runs for one step, but a synapse passes nothing on until "
+                f"the next step, and there are synapses on {_listing(slow)}. Use "
                 "synapse=None, or more steps.",
                 stacklevel=2,
             )
@@ -98,14 +99,15 @@ def require_trainable(simulation: Any, model: Any) -> None:
         raise SimulationError(
             f"{simulation.network} has nothing to train. A connection from a Node or "
             "from neurons has weights only if it has a transform, and objects can be "
-            "frozen by configure_settings(trainable=False) or net.config[obj].trainable."
+            "frozen by configure_settings(trainable=False) or "
+            "net.config[obj].trainable."
         )
 
 
 def _upstream(
     start: Iterable[Signal], writers: dict[Signal, list[Operator]], stop: set[Operator]
 ) -> set[Any]:
-    """The signals and operators that ``start`` depends on, not looking past ``stop``."""
+    """The signals and operators that ``start`` depends on, up to ``stop``."""
     todo = [signal.base for signal in start]
     seen: set[Any] = set(todo)
     while todo:
@@ -147,8 +149,8 @@ def warn_of_barriers(simulation: Any, signals: list[Signal]) -> None:
             if op in reached and lost.keys() & _upstream(op.reads, writers, set())
         ]
         warnings.warn(
-            f"No gradient passes through the Python code of {_listing(barriers)}, so fit "
-            f"cannot train {_listing(lost.values())}. Use a TensorNode or "
+            f"No gradient passes through the Python code of {_listing(barriers)}, so "
+            f"fit cannot train {_listing(lost.values())}. Use a TensorNode or "
             "register_kernel, or mark those objects as not trainable.",
             stacklevel=2,
         )

@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from nengo.exceptions import SimulationError, ValidationError
@@ -21,8 +22,8 @@ def drop_batch_size(options: dict[str, Any], minibatch_size: int) -> None:
     for name in ("batch_size", "validation_batch_size"):
         if options.pop(name, None) is not None:
             warnings.warn(
-                f"{name} is ignored: the simulator has minibatch_size={minibatch_size}, "
-                "which is set when it is made.",
+                f"{name} is ignored: the simulator has "
+                f"minibatch_size={minibatch_size}, which is set when it is made.",
                 stacklevel=4,
             )
 
@@ -52,7 +53,8 @@ def read(
         return with_class_weights(examples, class_weight, method)
     if n_steps is not None:
         raise SimulationError(
-            "n_steps cannot be given with a generator or dataset. Each item's length is "
+            "n_steps cannot be given with a generator or dataset. Each item's length "
+            "is "
             'that of its inputs, or of its "n_steps" entry.'
         )
     if y is not None or sample_weight is not None:
@@ -96,20 +98,22 @@ def _has_inputs(x: Any) -> bool:
     return x is not None and not (isinstance(x, dict | list | tuple) and len(x) == 0)
 
 
-def split(data: Any, fraction: Any) -> tuple[Examples, Examples]:
-    """The examples to train on, and the last ``fraction`` to validate on."""
+def split(data: Any, fraction: Any, weighted: bool) -> tuple[Examples, Examples]:
+    """The examples to train on, and the last ``fraction``, ``weighted`` or not."""
     argument = "Simulator.fit.validation_split"
     if not isinstance(data, Examples):
         raise ValidationError(
-            "only arrays can be split. With a generator or dataset, give validation_data.",
+            "only arrays can be split. With a generator or dataset, give "
+            "validation_data.",
             attr=argument,
         )
     valid = isinstance(fraction, numbers.Real) and 0 < float(fraction) < 1
     cut = int(data.count * (1 - fraction)) if valid else 0
     if not 0 < cut < data.count:
         raise ValidationError(
-            f"expected a fraction that leaves some of the {data.count} examples on each "
-            f"side, got {fraction!r}.",
+            f"expected a fraction that leaves some of the {data.count} examples on "
+            f"each side, got {fraction!r}.",
             attr=argument,
         )
-    return data.take(slice(cut)), data.take(slice(cut, None))
+    held = data.take(slice(cut, None))
+    return data.take(slice(cut)), held if weighted else replace(held, weights={})

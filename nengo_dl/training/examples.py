@@ -164,7 +164,7 @@ def with_class_weights(examples: Examples, class_weight: Any, method: str) -> Ex
 
 
 class Filler:
-    """Makes the minibatches of one call, with each node's own values where none came."""
+    """Makes the minibatches of one call, with nodes' own values where none came."""
 
     def __init__(self, simulation: Any, stateful: bool, probes: set[str]) -> None:
         self.simulation, self.stateful, self.probes = simulation, stateful, probes

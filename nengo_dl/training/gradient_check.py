@@ -84,8 +84,8 @@ def _check_size(xs: list[np.ndarray], probes: list[Any], values: int) -> None:
     if not 0 < entries <= _LARGEST_JACOBIAN:
         raise ValidationError(
             f"the Jacobians must have from 1 to {_LARGEST_JACOBIAN:,} entries, got "
-            f"{entries:,}. They are of the probes by the input nodes, for every example "
-            "and step.",
+            f"{entries:,}. They are of the probes by the input nodes, for every "
+            "example and step.",
             attr=f"{_METHOD}.inputs",
         )
 
@@ -135,8 +135,9 @@ def _compare(a: np.ndarray, n: np.ndarray, atol: float, rtol: float, what: str) 
     if wrong.any():
         worst = np.argmax(np.abs(a - n) * wrong)
         raise SimulationError(
-            f"The gradient of {what} differs from finite differences in {wrong.sum()} of "
-            f"{wrong.size} entries, at worst {a.flat[worst]:g} against {n.flat[worst]:g}. "
-            "Rounding (try dtype='float64'), a kink such as a neuron's threshold, a "
-            "Python node or a surrogate gradient can each cause this."
+            f"The gradient of {what} differs from finite differences in {wrong.sum()} "
+            f"of {wrong.size} entries, at worst {a.flat[worst]:g} against "
+            f"{n.flat[worst]:g}. Rounding (try dtype='float64'), a kink such as a "
+            "neuron's threshold, a Python node or a surrogate gradient can each cause "
+            "this."
         )

@@ -28,7 +28,7 @@ _WRITERS = (
 
 
 def callbacks_for(given: Any, chief: bool) -> list[Any]:
-    """The user's callbacks, less their writing of files on all workers but the chief."""
+    """The user's callbacks. On all workers but the chief, they write no files."""
     given = (
         given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
     )
@@ -78,27 +78,27 @@ class Driver:
 
 
 @contextlib.contextmanager
-def installed(model: Any, **functions: Any) -> Iterator[None]:
-    """Give the model these step functions. A callback may do so again, inside."""
-    before = {name: getattr(model, name) for name in functions}
+def installed(owner: Any, **values: Any) -> Iterator[None]:
+    """Set these attributes for a while. A callback may do so again, inside."""
+    before = {name: getattr(owner, name) for name in values}
     try:
-        for name, function in functions.items():
-            setattr(model, name, function)
+        for name, value in values.items():
+            setattr(owner, name, value)
         yield
     finally:
-        for name, function in before.items():
-            setattr(model, name, function)
+        for name, value in before.items():
+            setattr(owner, name, value)
 
 
 class Conductor(keras.callbacks.Callback):
     """Tells the feeds when Keras begins an epoch or a validation."""
 
     def __init__(
-        self, trainer: Any, train: Driver | None, test: Driver | None, shuffle: bool
+        self, runner: Any, train: Driver | None, test: Driver | None, shuffle: bool
     ) -> None:
         super().__init__()
-        self.trainer, self.train, self.test, self.shuffle = (
-            trainer,
+        self.runner, self.train, self.test, self.shuffle = (
+            runner,
             train,
             test,
             shuffle,
@@ -110,11 +110,11 @@ class Conductor(keras.callbacks.Callback):
         # Order and noise follow from the optimizer's count of steps, which a backup
         # restores: a resumed run repeats the one that was interrupted.
         done = int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))
-        self.model.graph.core.noise_calls.assign(done)
+        self.model.graph.noise_calls.assign(done)
         if not self.agreed:
-            self.trainer.agree(epoch=epoch, minibatches=self.train.feed.length or 0)
+            self.runner.agree(epoch=epoch, minibatches=self.train.feed.length or 0)
             self.agreed = True
-        seed = [self.trainer.simulation.seed % 2**32, done]
+        seed = [self.runner.simulation.seed % 2**32, done]
         self.train.feed.begin(np.random.default_rng(seed) if self.shuffle else None)
         if self.train.feed.peek() is None:
             raise ValidationError("there is no data to train on.", "Simulator.fit.x")
@@ -125,8 +125,8 @@ class Conductor(keras.callbacks.Callback):
         if left and not feed.source.restarts and feed.peek() is None:
             self.model.stop_training = True
             warnings.warn(
-                f"The generator has run out, with {left} epoch(s) to go. Make it endless "
-                "and give steps_per_epoch, or use a keras.utils.PyDataset.",
+                f"The generator has run out, with {left} epoch(s) to go. Make it "
+                "endless and give steps_per_epoch, or use a keras.utils.PyDataset.",
                 stacklevel=2,
             )
 
@@ -143,14 +143,14 @@ class Conductor(keras.callbacks.Callback):
 class Refresher(keras.callbacks.Callback):
     """Keeps the variables and the clock current around each minibatch."""
 
-    def __init__(self, trainer: Any, filler: Filler) -> None:
+    def __init__(self, runner: Any, filler: Filler) -> None:
         super().__init__()
-        self.trainer, self.filler = trainer, filler
+        self.runner, self.filler = runner, filler
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self.filler.follow_clock()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.trainer.replicas.sync(self.model)
+        self.runner.replicas.sync(self.model)
 
     on_test_batch_begin, on_test_batch_end = on_train_batch_begin, on_train_batch_end

@@ -10,7 +10,8 @@ from keras import ops
 from nengo_dl.storage.atomic import replacing
 from nengo_dl.training.objective import Objective
 
-_ARGUMENTS = ("loss", "loss_weights", "metrics", "weighted_metrics")
+#: The arguments of ``compile`` that go by probe, in the order that Keras has them.
+BY_PROBE = ("loss", "loss_weights", "metrics", "weighted_metrics")
 
 
 @keras.saving.register_keras_serializable("nengo_dl")
@@ -61,8 +62,8 @@ class SimulatorModel(keras.Model):
 
     def compile(self, optimizer: Any = "rmsprop", *args: Any, **kwargs: Any) -> None:
         """As in Keras. A list has one entry per probe, and a dict goes by name."""
-        kwargs.update(zip(_ARGUMENTS, args, strict=False))
-        given = {key: kwargs.pop(key, None) for key in _ARGUMENTS}
+        kwargs.update(zip(BY_PROBE, args, strict=False))
+        given = {key: kwargs.pop(key, None) for key in BY_PROBE}
         names = self.output_names[:-1]
         objective = Objective(names, self.graph.dtype, self.replicated, **given)
         asked = kwargs.pop("jit_compile", "auto")

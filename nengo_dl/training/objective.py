@@ -25,9 +25,9 @@ def _by_name(given: Any, names: Sequence[str], argument: str) -> dict[str, Any]:
     elif isinstance(given, list | tuple):
         if len(given) != len(names):
             warnings.warn(
-                f"{argument} is a list of {len(given)} for {len(names)} probe(s). A list "
-                "has one entry per probe, in order; use a dict such as {probe: [a, b]} "
-                "to say which probe gets what.",
+                f"{argument} is a list of {len(given)} for {len(names)} probe(s). A "
+                "list has one entry per probe, in order; use a dict such as "
+                "{probe: [a, b]} to say which probe gets what.",
                 stacklevel=6,
             )
         given = dict(zip(names, given, strict=False))
@@ -111,7 +111,7 @@ class Objective:
     def total(
         self, terms: Mapping[str, Any], penalties: Sequence[Any], share: float = 1
     ) -> Any:
-        """The weighted sum of ``terms``, and this ``share`` of the layers' penalties."""
+        """The weighted sum of ``terms``, and a ``share`` of layers' penalties."""
         weighted = [self.losses[name].weight * term for name, term in terms.items()]
         extra = [share * ops.sum(ops.cast(loss, self.dtype)) for loss in penalties]
         return sum([*weighted, *extra], ops.zeros((), self.dtype))

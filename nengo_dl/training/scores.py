@@ -99,9 +99,10 @@ class Score:
                 return function(y_true, y_pred)
         except Exception as error:
             raise ValidationError(
-                f"{self.name} cannot compare targets of shape {tuple(y_true.shape)} with "
-                f"the output of probe {self.probe!r}, of shape {tuple(y_pred.shape)} "
-                f"(minibatch, steps, ...). {type(error).__name__}: {error}",
+                f"{self.name} cannot compare targets of shape {tuple(y_true.shape)} "
+                f"with the output of probe {self.probe!r}, of shape "
+                f"{tuple(y_pred.shape)} (minibatch, steps, ...). "
+                f"{type(error).__name__}: {error}",
                 attr="y",
             ) from error
 
@@ -162,9 +163,9 @@ class ProbeLoss(Score):
         if weight is not None:
             if len(values.shape) == 0:
                 warnings.warn(
-                    f"The loss {self.name} on probe {self.probe!r} gives one number per "
-                    "minibatch, so sample weights scale it by their mean. Return one "
-                    "value per example to weight each.",
+                    f"The loss {self.name} on probe {self.probe!r} gives one number "
+                    "per minibatch, so sample weights scale it by their mean. Return "
+                    "one value per example to weight each.",
                     stacklevel=2,
                 )
             values, spread = self.apply(

@@ -18,7 +18,7 @@ Shuffle = np.random.Generator | None
 
 @dataclass(frozen=True)
 class Source:
-    """``start`` begins a pass over the data, which has ``length`` minibatches if known."""
+    """``start`` begins a pass over the data, of ``length`` minibatches if known."""
 
     start: Callable[[Shuffle], Iterable[Examples]]
     length: int | None
@@ -34,7 +34,7 @@ def is_stream(x: Any) -> bool:
 
 
 def from_arrays(examples: Examples, size: int, by_batch: bool = False) -> Source:
-    """Minibatches of ``size``, then the rest. ``by_batch`` shuffles only their order."""
+    """Minibatches of ``size``, then the rest. ``by_batch`` keeps each together."""
     starts = range(0, examples.count, size)
 
     def start(rng: Shuffle) -> Iterator[Examples]:
@@ -69,12 +69,12 @@ def from_stream(stream: Any, read: Callable[[Any], Examples]) -> Source:
 
 
 def read_item(simulation: Any, item: Any, method: str) -> Examples:
-    """One item of a stream: ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, sample_weight)``."""
+    """A stream's item: ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, sample_weight)``."""
     parts = item if isinstance(item, tuple | list) else (item,)
     if not 1 <= len(parts) <= 3:
         raise ValidationError(
-            f"each item must be (x,), (x, y) or (x, y, sample_weight), got {len(parts)} "
-            "parts. Put several inputs in a dict or tuple of their own.",
+            "each item must be (x,), (x, y) or (x, y, sample_weight), got "
+            f"{len(parts)} parts. Put several inputs in a dict or tuple of their own.",
             attr=f"{method}.x",
         )
     x, y, weight = (*parts, None, None)[:3]

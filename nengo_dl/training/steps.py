@@ -1,4 +1,4 @@
-"""What happens to one minibatch, in ``keras.ops``. ``backends.replicas`` compiles it."""
+"""What happens to one minibatch, for ``backends.replicas`` to compile."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -70,7 +70,7 @@ class Step:
         return Outcome(loss, terms, {n: y for n, y in outputs.items() if n in scored})
 
     def record(self, batch: Batch, rows: slice, outcome: Outcome) -> None:
-        """Add ``rows`` to the running losses and metrics, each example counting once."""
+        """Add ``rows`` to the running losses and metrics, by their count."""
         if self.kind == "predict":
             return
         objective, count = self.model.objective, batch.extent[rows].shape[0]
@@ -117,9 +117,9 @@ class Step:
         ]
 
     def shared(self) -> list[Any]:
-        """The other variables that ``forward`` may change, such as moving statistics."""
+        """Other variables that ``forward`` may change, such as moving statistics."""
         graph = self.model.graph
-        found = [graph.step_count if self.stateful else graph.core.noise_calls]
+        found = [graph.step_count if self.stateful else graph.noise_calls]
         if self.trains:
             layers = [layer for layer in graph.keras_layers if layer.trainable]
             found += [v for layer in layers for v in layer.non_trainable_weights]

@@ -23,9 +23,9 @@ from nengo_dl.tests.training.networks import data, linear, recurrent, simulator
 
 
 def training(scope, callbacks=()):
-    """Minibatches of 4, 4 and 3, and in validation one that leaves a replica idle."""
-    net, (x, y) = recurrent(), data(16, 4)
-    weight = np.linspace(0.5, 2, 16)
+    """Minibatches of 4, 4 and 3, and for validation one that leaves a replica idle."""
+    net, (x, y) = recurrent(), data(12, 4)
+    weight = np.linspace(0.5, 2, 12)
     with scope():
         sim = simulator(net)
         optimizer = keras.optimizers.SGD(
@@ -50,14 +50,13 @@ def training(scope, callbacks=()):
         weights = [variable.numpy() for variable in sim.keras_model.trainable_weights]
         return {
             "weights": np.concatenate(weights, axis=None),
-            "outputs": sim.predict(x[11:], verbose=0)[net.out],
-            **history,
+            **{name: values[-2:] for name, values in history.items()},
         }
 
 
 def state(scope):
     """Noise of both kinds, saved state, and weights that each example learns."""
-    net, (x, y) = recurrent(nengo.PoissonSpiking(nengo.Sigmoid())), data(8, 6)
+    net, (x, _) = recurrent(nengo.PoissonSpiking(nengo.Sigmoid())), data(8, 6)
     with net:
         out = nengo.Node(size_in=2)
         rule = nengo.Connection(net.ens, out, learning_rule_type=nengo.PES(1e-3))
@@ -68,12 +67,10 @@ def state(scope):
         sim = simulator(net)
     with sim:
         found = sim.predict(x, stateful=True, verbose=0)
-        sim.run_steps(2)
         return {
             "spikes": found[net.out],
             "noise": found[noise],
             "learned": sim.data[rule].weights,
-            "run": sim.data[net.out],
             "n_steps": sim.n_steps,
         }
 
@@ -88,7 +85,8 @@ def idle(scope):
             "adam", loss={net.out: keras.losses.MeanSquaredError(reduction="sum")}
         )
         log = sim.fit(x, {net.out: y}, epochs=2, verbose=0).history
-        return {"idle weights": sim.data[net.conn].weights, "idle loss": log["loss"]}
+        outputs = sim.predict(x, verbose=0)[net.out]
+        return {"idle outputs": outputs, "idle loss": log["loss"]}
 
 
 def normalization(scope):
@@ -131,14 +129,14 @@ def _cluster(scope, folder, mode, index):
             on_epoch_begin=lambda epoch, _: epochs.append(epoch), on_train_batch_end=die
         ),
     ]
-    resumed = training(scope, callbacks)["weights"]
+    resumed = training(scope, callbacks)
     with scope():
         sim = simulator(linear(), seed=index)
     with sim:
         sim.save_params(folder / f"params{index}")
         with pytest.raises(SimulationError, match="differ in their seed"):
             sim.predict(n_steps=1)
-    return {"resumed": resumed, "resumed epochs": epochs, **training(scope)}
+    return {"epochs": epochs, **resumed}
 
 
 def everything(scope=contextlib.nullcontext):

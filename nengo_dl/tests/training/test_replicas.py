@@ -97,8 +97,7 @@ def test_two_workers_give_the_results_of_one_device_even_after_a_kill(
         assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0]
     for index in (0, 1):
         found = compare(tmp_path / f"found{index}.pickle", one_device)
-        assert found["resumed epochs"] == [1, 2]
-        assert_allclose(found["resumed"], found["weights"], atol=1e-7)
+        assert found["epochs"] == [1, 2], "the first epoch must come from the backup"
     written = {path.name for path in tmp_path.iterdir() if path.suffix != ".pickle"}
     assert written == {"log0.csv", "params0.npz"}
 
