@@ -1,5 +1,6 @@
 """A Nengo network as an ordinary layer of a Keras model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -75,7 +76,15 @@ class NetworkLayer(keras.Layer):
         self.returns_list = several or isinstance(outputs, (list, tuple))
 
     def build(self, input_shape: Any) -> None:
-        """The weights are the network's, which exist already."""
+        """Check the shapes. The weights are the network's, which exist already."""
+        if isinstance(input_shape, Mapping):
+            raise ValidationError(
+                "expected a tensor or a list of them, got a dict. Pass them in the "
+                "order of NetworkLayer(..., inputs=).",
+                attr=f"{self.name}.inputs",
+            )
+        several = isinstance(input_shape[0], (list, tuple))
+        self._check_shapes(list(map(tuple, input_shape if several else [input_shape])))
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """The shapes and types of the results, without tracing the step."""
@@ -102,16 +111,19 @@ class NetworkLayer(keras.Layer):
         return self._results([*probes, steps])
 
     def _checked(self, inputs: Any) -> list[Tensor]:
-        tensors = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+        tensors = keras.tree.flatten(inputs)
+        self._check_shapes([tuple(x.shape) for x in tensors])
+        return tensors
+
+    def _check_shapes(self, shapes: list[tuple[Any, ...]]) -> None:
         nodes, argument = self.graph.plan.circuit.inputs, f"{self.name}.inputs"
-        if len(tensors) != len(nodes):
+        if len(shapes) != len(nodes):
             raise ValidationError(
                 f"expected one tensor for each of {[node.name for node in nodes]}, got "
-                f"{len(tensors)}. Choose the nodes with NetworkLayer(..., inputs=).",
+                f"{len(shapes)}. Choose the nodes with NetworkLayer(..., inputs=).",
                 attr=argument,
             )
-        for node, x in zip(nodes, tensors, strict=True):
-            shape = tuple(getattr(x, "shape", ()))
+        for node, shape in zip(nodes, shapes, strict=True):
             if len(shape) != 3 or shape[2] not in (node.size, None):
                 hint = " Add a time axis, as keras.layers.RepeatVector does."
                 raise ValidationError(
@@ -119,7 +131,6 @@ class NetworkLayer(keras.Layer):
                     f"{node.size}), got {shape}.{hint * (len(shape) == 2)}",
                     attr=argument,
                 )
-        return tensors
 
     def _results(self, results: list[Tensor]) -> Any:
         return results[:-1] if self.returns_list else results[0]

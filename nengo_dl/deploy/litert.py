@@ -32,7 +32,7 @@ def export(
     batch, n_steps = fixed_axis(batch_size, "batch_size"), axis(n_steps, "n_steps")
     stream = Stream(simulation, inputs, outputs)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
-    function = traced(stream, stream.portable(n_steps), stream.specs(batch, n_steps))
+    function = traced(stream, stream.frozen(n_steps), stream.specs(batch, n_steps))
     # Only a SavedModel's signature carries the names of inputs and outputs across.
     with tempfile.TemporaryDirectory() as folder, converting("LiteRT"):
         saved_model.write(Path(folder), {"serving_default": function})

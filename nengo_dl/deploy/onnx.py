@@ -33,7 +33,7 @@ def export(
     specs = stream.specs(batch, n_steps)
     # Graph nodes cannot have every name that a label can, so names are put in last.
     numbered = {f"sim_input_{i}": spec for i, spec in enumerate(specs.values())}
-    step, names = stream.portable(n_steps), []
+    step, names = stream.frozen(n_steps), []
 
     def body(given: dict[str, Any]) -> dict[str, Any]:
         results = step(dict(zip(specs, given.values(), strict=True)))

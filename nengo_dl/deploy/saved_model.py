@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Stream
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import require_tensorflow, traced
@@ -32,12 +33,17 @@ def export(
     stream = step.stream if step else Stream(simulation, inputs, outputs)
     verifier = Verifier.of(stream, None, None, sample, tolerance)
 
-    def advance(given: dict[str, Any]) -> dict[str, Any]:
-        return stream.advance(stream.graph.pack(), given, None, portable=False)
+    @tf.function(jit_compile=stream.graph.compile_outside or None, autograph=False)
+    def advance(names: list[str], tensors: list[Any]) -> Values:
+        given = dict(zip(names, tensors, strict=True))
+        return stream.advance(stream.graph.pack(), given, None)
+
+    def body(given: Values) -> Values:
+        return advance(list(given), list(given.values()))
 
     signatures = {
-        "serving_default": traced(stream, advance, stream.input_specs(None, None)),
-        "stream": traced(stream, advance, stream.specs(None, None)),
+        "serving_default": traced(stream, body, stream.input_specs(None, None)),
+        "stream": traced(stream, body, stream.specs(None, None)),
     }
     if step:
         signatures["train"] = traced(stream, step, step.specs)

@@ -54,7 +54,7 @@ def export(
     n_steps = fixed_axis(1 if n_steps is None else n_steps, "n_steps")
     stream = Stream(simulation, inputs, outputs)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
-    specs, step = stream.specs(batch, n_steps), stream.portable(n_steps)
+    specs, step = stream.specs(batch, n_steps), stream.frozen(n_steps)
     names = [*stream.probes, *(NEXT + name for name in stream.state_specs(batch))]
 
     def body(given: Values) -> Any:

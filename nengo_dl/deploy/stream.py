@@ -45,7 +45,6 @@ def scratch_copy(simulation: Simulation, outputs: Any, batch: int) -> Simulation
     # With no owner a probe has no sample_every, which exports ignore as predict does.
     scratch = simulation.variant(tuple(replace(p, owner=None) for p in probes), batch)
     scratch.device = "/cpu:0"
-    scratch.restart_noise(simulation.noise_seed)
     return scratch
 
 
@@ -95,14 +94,12 @@ class Stream:
         """All the arguments of ``advance``."""
         return self.input_specs(batch, n_steps) | self.state_specs(batch)
 
-    def portable(self, n_steps: int | None) -> Callable[[Values], Values]:
-        """``advance`` for other runtimes, with the parameters packed into constants."""
+    def frozen(self, n_steps: int | None) -> Callable[[Values], Values]:
+        """``advance``, with the parameters packed into constants."""
         packed = keras.tree.map_structure(ops.convert_to_numpy, self.graph.pack())
-        return lambda given: self.advance(packed, given, n_steps, portable=True)
+        return lambda given: self.advance(packed, given, n_steps)
 
-    def advance(
-        self, packed: Values, given: Values, n_steps: int | None, portable: bool
-    ) -> Values:
+    def advance(self, packed: Values, given: Values, n_steps: int | None) -> Values:
         """The probes, from the state in ``given`` if it has one, and then the next."""
         packed = keras.tree.map_structure(ops.convert_to_tensor, packed)
         sized = [given[name] for name in (*(n.name for n in self.fed), STATE) if name in given]
@@ -113,7 +110,7 @@ class Stream:
             packed,
             self._state(given, batch),
             inputs or [ops.zeros((batch, length, 0), self.dtype)],
-            portable=portable,
+            portable=True,
         )
         results = dict(zip(self.probes, probes, strict=True))
         if COUNT in given:

@@ -47,7 +47,8 @@ def copy_network(
         keywords |= {"seed": seeds[obj], **changes.get(obj, {})}
         if cls is nengo.Node:
             del keywords["seed"]  # Nengo refuses one
-            keywords["size_out"] = None if obj.output is None else obj.size_out
+            if obj.output is None:
+                keywords["size_out"] = None
         return cls(**keywords, add_to_container=False)
 
     def fill(old: nengo.Network) -> nengo.Network:

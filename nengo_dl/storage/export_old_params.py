@@ -45,10 +45,17 @@ def nengo_arrays(sim, network):
                 yield f"{place}.scaled_encoders", ensemble, built.scaled_encoders
     for place, conn in places(network, "connections").items():
         weights = sim.data[conn].weights
+        if hasattr(weights, "tocsr"):
+            weights = stored_entries(conn.transform.init, weights.tocsr())
         if weights is not None:
-            sparse = isinstance(conn.transform, nengo.Sparse)
-            stored = sparse and not isinstance(weights, np.ndarray)
-            yield f"{place}.weights", conn, weights.data if stored else weights
+            yield f"{place}.weights", conn, weights
+
+
+def stored_entries(init, matrix):
+    """The entries of a sparse matrix, in the order of its transform's ``init``."""
+    if hasattr(init, "tocoo"):
+        return np.ravel(matrix[init.tocoo().row, init.tocoo().col])
+    return np.ravel(matrix[tuple(init.indices.T)])
 
 
 def layer_arrays(network):

@@ -57,7 +57,7 @@ def perturb(sim, seed=0):
         {
             p: p.built * rng.uniform(0.8, 1.2, p.built.shape)
             for p in simulation.circuit.parameters
-            if p.trainable
+            if p.trainable and p in simulation.plan.slots
         }
     )
 

@@ -278,7 +278,7 @@ HUGE = {"connections[1].weights": np.full((2, 6), 1e300)}
         (lambda p: rewrite(p, **OBJECTS), ValueError, "got object"),
         (lambda p: rewrite(p, **HUGE), ValueError, "too large for float32"),
         (declare_a_terabyte, ValueError, r"connections\[1\].*137438953472"),
-        (lambda p: save_other(p, channel(n=7)), ValueError, r"'a'.*\(6, 2\).*\(7, 2\)"),
+        (lambda p: save_other(p, channel(n=7)), ValueError, r"'a'.*\(2, 6\).*\(2, 7\)"),
         (lambda p: save_other(p, learner()), SimulationError, "lacks.*no place.*'a'"),
     ],
 )
