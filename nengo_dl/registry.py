@@ -16,7 +16,7 @@ _DYNAMICS = ("step", "step_math", "make_step", "_get_ss", "_get_coefficients")
 
 @dataclass(frozen=True)
 class Kernel:
-    """A registered step, and for spiking neurons the rate that replaces it in ``fit``."""
+    """A registered step, and for spiking neurons the rate that ``fit`` uses."""
 
     step: Callable[..., Any]
     rate: Callable[..., Any] | None = None
@@ -90,7 +90,9 @@ def dynamics_of(cls: type, known: Container[type]) -> type | None:
 def kernel_for(cls: type) -> Kernel | None:
     """The kernel registered for the dynamics of ``cls``, if there is one."""
     for parent in _lineage(cls):
-        for find in (_KERNELS.get, *FINDERS):
+        if parent in _KERNELS:
+            return _KERNELS[parent]
+        for find in FINDERS:
             if kernel := find(parent):
                 return kernel
     return None

@@ -34,8 +34,8 @@ class Simulator:
     """
     Simulates a Nengo network, and trains it as a Keras model.
 
-    Close it when you are done, or use it in a ``with`` block, inside which its dtype and
-    device are Keras' defaults. Recorded data stays readable afterwards.
+    Close it when you are done, or use it in a ``with`` block, inside which its dtype
+    and device are Keras' defaults. Recorded data stays readable afterwards.
 
     Parameters
     ----------
@@ -58,7 +58,7 @@ class Simulator:
     progress_bar
         True, False, or a Nengo ``ProgressBar``: for the build, and by default for runs.
     dtype
-        ``"float32"``, ``"float64"`` or ``"float16"``, in place of the network's setting.
+        ``"float32"``, ``"float64"`` or ``"float16"``, in place of the network's.
     optimize
         Accepted for scripts written for ``nengo.Simulator``. Planning always merges
         operators, and never changes ``model``.
@@ -134,6 +134,11 @@ class Simulator:
             )
         return self._simulation
 
+    def _as_built(self) -> Simulation:
+        """A stand-in for the simulation that closing has freed."""
+        batch = self.minibatch_size if self._batched else None
+        return Simulation(self.model, self._circuit, seed=0, minibatch_size=batch)
+
     @staticmethod
     def _trainer_of(simulation: Simulation) -> Any:
         if simulation.trainer is None:
@@ -170,27 +175,15 @@ class Simulator:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("_simulation", "_runner", "_scopes", "data")
-        }
-        running = self._simulation and pickling.capture(self._simulation)
-        return {**state, "running": running, "version": pickling.VERSION}
+        saved = pickling.capture(self._simulation or self._as_built(), self._recording)
+        shown = {"progress_bar": self.progress_bar, "optimize": self.optimize}
+        return {**saved, **shown, "step": self.n_steps, "closed": self.closed}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        pickling.check_version(state.pop("version"))
-        running, recording = state.pop("running"), state["_recording"]
-        if running is None:
-            self._simulation = self._runner = None
-            self._scopes = contextlib.ExitStack()
-            self.data = SimulationData(
-                state["model"], recording, state["_batched"], None
-            )
-        else:
-            simulation = pickling.revive(state["model"], state["_circuit"], running)
-            self._open(simulation, recording)
-        vars(self).update(state)
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        self.progress_bar, self.optimize = saved["progress_bar"], saved["optimize"]
+        self._open(*pickling.revive(saved))
+        if saved["closed"]:
+            self.close()
 
     @property
     def dt(self) -> float:
@@ -246,7 +239,7 @@ class Simulator:
         if dt is not None:
             if sample_every is not None:
                 raise ValidationError(
-                    "Cannot specify both `dt` and `sample_every`. Use `sample_every` only.",
+                    "Cannot specify both `dt` and `sample_every`. Leave out `dt`.",
                     attr="dt",
                     obj=self,
                 )
@@ -370,9 +363,9 @@ class Simulator:
         Parameters
         ----------
         x
-            Inputs of shape ``(examples, steps, node.size_out)``: a dict by node or name,
-            a list in the nodes' order, or one array. Nodes left out give their own
-            values. A generator, ``PyDataset`` or ``tf.data.Dataset`` gives minibatches.
+            Inputs of shape ``(examples, steps, node.size_out)``: a dict by node or
+            name, a list in the nodes' order, or one array. Nodes left out give their
+            own values. A generator, ``PyDataset`` or dataset gives minibatches.
         n_steps
             How many steps, if ``x`` does not show it.
         stateful
@@ -435,7 +428,7 @@ class Simulator:
         stateful: bool = False,
         **kwargs: Any,
     ) -> dict[str, float]:
-        """The losses and metrics by name, in inference mode. Arguments are as in ``fit``."""
+        """Losses and metrics by name, in inference mode. Arguments are as ``fit``'s."""
         return self._trainer("evaluate").evaluate(x, y, n_steps, stateful, **kwargs)
 
     def check_gradients(
@@ -478,7 +471,7 @@ class Simulator:
         simulation = self._simulation
         if simulation is None:
             warn_closed(nengo_objs)
-            simulation = Simulation(self.model, self._circuit, seed=0)
+            simulation = self._as_built()
         return freeze.get_nengo_params(simulation, nengo_objs, as_dict)
 
     def freeze_params(self, objs: Any) -> None:
@@ -498,7 +491,7 @@ class Simulator:
     def cost_report(
         self, x: Any = None, n_steps: int | None = None, **options: Any
     ) -> Table:
-        """Spikes, synaptic operations and estimated energy by layer, for these inputs."""
+        """Spikes, synaptic operations and estimated energy by layer, for ``x``."""
         return deploy.cost_report(self._opened("count costs"), x, n_steps, **options)
 
     def train(self, *args: Any, **kwargs: Any) -> NoReturn:

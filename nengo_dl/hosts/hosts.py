@@ -56,6 +56,7 @@ class Hosts:
         self._streams: dict[tuple[Operator, int], Stream] = {}
         self._journal: dict[tuple[Operator, int], list[np.ndarray]] | None = None
         self._replay: dict[tuple[Operator, int], list[np.ndarray]] = {}
+        self._row(0)  # As in Nengo, a process with bad settings fails at construction.
 
     def reset(self, seed: int) -> None:
         """Start every process again."""
@@ -248,7 +249,7 @@ def _call_function(
     time = () if op.t is None else (t,)
     for row in range(len(inputs[0])) if inputs else (slice(None),):
         if inputs:
-            value = op.fn(*time, inputs[0][row].astype(float).reshape(op.x.shape))
+            value = op.fn(*time, inputs[0][row].reshape(op.x.shape).astype(float))
         else:
             value = op.fn(*time)
         if outputs:

@@ -8,14 +8,15 @@ constants. ``c`` points to the context, whose fields are named below.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 from numba import types
 
 #: Numba's raw pointers and vectors, which have no Python types.
-Pointer = Vector = Any
+Pointer: TypeAlias = Any
+Vector: TypeAlias = Any
 Kernel = Callable[[Pointer, Pointer, Pointer], int]
 
 #: The step's number, the batch element, the step within the chunk, the chunk's length,
@@ -26,7 +27,12 @@ STEP, ROW, INDEX, LENGTH, BEFORE, SEED = range(6)
 WIDTH = 16
 
 #: Decorates a function that kernels call.
-helper: Callable[[Any], Any] = numba.njit(error_model="numpy", forceinline=True)
+helper: Callable[[Any], Any] = numba.njit(
+    error_model="numpy",
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
 
 
 @cache

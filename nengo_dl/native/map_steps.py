@@ -25,7 +25,7 @@ def _is_slice(terms: Terms, size: int) -> bool:
 
 
 def locate(asm: Assembler, value: LinearMap, unsafe: Container[Buffer] = ()) -> int:
-    """Where a map's value is: in place if it can be, but never in ``unsafe`` buffers."""
+    """Where a map's value is: in place if possible, but not in ``unsafe`` buffers."""
     if len(value.terms) == 1 and _is_slice(terms := value.terms[0], value.size):
         assert terms.buffer is not None
         if terms.buffer not in unsafe:
@@ -36,7 +36,7 @@ def locate(asm: Assembler, value: LinearMap, unsafe: Container[Buffer] = ()) -> 
 
 
 def locate_parts(asm: Assembler, value: LinearMap, sizes: np.ndarray) -> np.ndarray:
-    """Where each part of a map's value is. Only those that are no slices are computed."""
+    """Where each part of a map's value is. Parts that are slices stay in place."""
     starts = np.cumsum(sizes) - sizes
     counts = np.zeros(value.size, np.int32)
     places = np.full(value.size, -1, np.int32)

@@ -24,7 +24,7 @@ PANEL = 4
 
 
 def by_rows(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """One dot product per row of a row-major matrix; if ``a[2]`` is 0, it is in ``m``."""
+    """A dot product per row. Matrices with no address, ``a[2]``, are in memory."""
     table, n = indices(a[1]), lanes(m)
     matrices = like(a[2], m) if a[2] else m
     for line in range(0, 5 * a[0], 5):
@@ -138,7 +138,7 @@ def by_spikes(a: Pointer, m: Pointer, c: Pointer) -> int:
 
 
 def add_outer(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``W += outer(left, right) + decay[:, None] * W``; ``decay`` may be at -1, for none."""
+    """``W += outer(left, right) + decay[:, None] * W``; no decay if it is at -1."""
     rows, columns, n = a[0], a[1], lanes(m)
     left, right, last = at(m, a[3]), at(m, a[4]), (columns - 1) & -n
     for row in range(rows):

@@ -117,7 +117,7 @@ def lif(a: Pointer, m: Pointer, c: Pointer) -> int:
 
 
 def quick_lif(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``lif`` by short series, exact in single precision for ``dt / tau_rc <= 0.06``."""
+    """``lif`` by short series, exact in float32 for ``dt / tau_rc <= 0.06``."""
     x, bias, out, k = _ends(a, m)
     dt, height, tau_ref, lowest, tau = k[0], filled(m, k[1] / k[0]), k[2], k[3], k[4]
     voltage, refractory, rate = at(m, a[STATE0]), at(m, a[STATE1]), 1 / tau
@@ -172,7 +172,7 @@ def izhikevich(a: Pointer, m: Pointer, c: Pointer) -> int:
 
 
 @helper
-def _mix(number: int) -> int:
+def _mix(number: int) -> np.uint32:
     x = np.uint32(number)
     x = np.uint32((x ^ (x >> np.uint32(16))) * np.uint32(0x7FEB352D))
     x = np.uint32((x ^ (x >> np.uint32(15))) * np.uint32(0x846CA68B))

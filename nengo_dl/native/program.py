@@ -50,7 +50,7 @@ def obstacle(plan: Plan) -> str | None:
 
 @dataclass(frozen=True)
 class Segment:
-    """Instructions that run without Python, then the host call, if any, that follows."""
+    """Instructions that run without Python, and the host call, if any, after them."""
 
     code: np.ndarray
     host: Group | None = None

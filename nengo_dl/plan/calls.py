@@ -72,8 +72,9 @@ def _check_host(op: Operator, subject: Any) -> None:
         what = "neuron type" if isinstance(op, SimNeurons) else "class"
         name = type(subject).__name__
         warnings.warn(
-            f"The {what} {name} has no compiled kernel, so its NumPy code runs in Python "
-            "at every step, once per batch element. That is about as slow as Nengo, and "
-            f"passes no gradient. To compile it, use nengo_dl.register_kernel({name}).",
+            f"The {what} {name} has no compiled kernel, so its NumPy code runs in "
+            "Python at every step, once per batch element. That is about as slow as "
+            "Nengo, and passes no gradient. To compile it, use "
+            f"nengo_dl.register_kernel({name}).",
             stacklevel=2,
         )

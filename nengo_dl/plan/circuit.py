@@ -1,4 +1,4 @@
-"""What the planner is given: Nengo's operators, with their inputs, outputs and names."""
+"""What the planner is given: Nengo's operators, with named inputs and outputs."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,7 +86,8 @@ class Circuit:
     that replaces its ``tau_rc`` or ``tau``. Such a parameter has shape ``(1,)`` and
     holds the natural logarithm of the seconds, so no update can make it negative.
     ``places`` gives the place in the network of the node or connection behind an
-    operator that calls a user's function or process.
+    operator that calls a user's function or process. ``names`` gives signals the names
+    under which their state is saved, such as ``"ensembles[0].voltage"``.
     """
 
     operators: tuple[Operator, ...]
@@ -99,3 +100,4 @@ class Circuit:
     settings: Settings
     time_constants: dict[Operator, Parameter] = field(default_factory=dict)
     places: dict[Operator, str] = field(default_factory=dict)
+    names: dict[Signal, str] = field(default_factory=dict)

@@ -1,7 +1,6 @@
 """Naming what Nengo built: a model's inputs, outputs and parameters."""
 
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -13,13 +12,11 @@ from nengo.utils.graphs import toposort
 from nengo.utils.simulator import operator_dependency_graph
 
 from nengo_dl import config, registry
+from nengo_dl.plan import names
 from nengo_dl.plan.build import collector_paused
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.filters import tunable_order
 from nengo_dl.plan.neurons import neuron_model
-from nengo_dl.utils import sanitize_name
-
-_RESERVED = ("n_steps", "steps_run")
 
 
 def describe(
@@ -43,7 +40,7 @@ def describe(
             for op in operators
             for signal in (*op.incs, *op.updates, *op.sets)
         }
-        places = dict(_places(network)) if network is not None else {}
+        places = dict(names.places(network)) if network is not None else {}
         sources, outputs = _ports(model, writers)
         time_constants = dict(_time_constants(model, places, writers, settings))
         parameters = (
@@ -60,48 +57,9 @@ def describe(
         dt=float(model.dt),
         settings=settings,
         time_constants=time_constants,
-        places=_call_places(model, places, writers),
+        places=names.call_places(model, places, writers),
+        names=names.signal_names(model, places),
     )
-
-
-def _places(network: nengo.Network, prefix: str = "") -> Iterator[tuple[Any, str]]:
-    for family in ("ensembles", "connections", "nodes"):
-        for i, obj in enumerate(getattr(network, family)):
-            yield obj, f"{prefix}{family}[{i}]"
-    for i, subnetwork in enumerate(network.networks):
-        yield from _places(subnetwork, f"{prefix}networks[{i}].")
-
-
-def _call_places(
-    model: Model, places: dict[Any, str], writers: dict[Signal, Operator]
-) -> dict[Operator, str]:
-    # A function with no output, or on a connection, can be told only by its identity.
-    unclaimed = defaultdict(list)
-    for op in model.operators:
-        if isinstance(op, SimPyFunc) and (op.output is None or op.t is None):
-            unclaimed[id(op.fn)].append(op)
-    found = {}
-    for obj, place in places.items():
-        function = getattr(obj, "output", getattr(obj, "function", None))
-        signal = model.sig[obj].get("out") if isinstance(obj, nengo.Node) else None
-        if function is not None and signal in writers:
-            found[writers[signal]] = place
-        elif unclaimed.get(id(function)):
-            found[unclaimed[id(function)].pop(0)] = place
-    return found
-
-
-def _unique_names(objects: list[Any]) -> list[str]:
-    taken, repeats, names = set(_RESERVED), Counter[str](), []
-    for obj in objects:
-        kind = "node" if isinstance(obj, nengo.Node) else "probe"
-        name = stem = sanitize_name(obj.label or "") or kind
-        while name.lower() in taken:
-            repeats[stem.lower()] += 1
-            name = f"{stem}_{repeats[stem.lower()]}"
-        taken.add(name.lower())
-        names.append(name)
-    return names
 
 
 def _ports(
@@ -121,11 +79,11 @@ def _ports(
             # Two silent nodes may share a function; the second stays a host call.
             operator = operator if signal else silent.pop(id(node.output), None)
             sources[node] = signal, operator
-    names = iter(_unique_names([*sources, *model.probes]))
-    inputs = tuple(Input(next(names), *sources[node], node) for node in sources)
+    labels = iter(names.port_names([*sources, *model.probes]))
+    inputs = tuple(Input(next(labels), *sources[node], node) for node in sources)
     outputs = tuple(
         Output(
-            next(names),
+            next(labels),
             model.sig[probe]["in"],
             network is None or config.keeps_history(network, probe),
             probe,
@@ -143,7 +101,7 @@ def _parameters(
 ) -> Iterator[Parameter]:
     choices = config.trainability(model.toplevel) if places else {}
     for obj, place in places.items():
-        if isinstance(obj, nengo.Node):
+        if isinstance(obj, nengo.Node | nengo.Probe):
             continue
         if isinstance(obj, nengo.Connection):
             found = [("weights", model.sig[obj].get("weights"), choices[obj])]
@@ -157,6 +115,8 @@ def _parameters(
         for attribute, signal, choice in found:
             if signal is None:
                 continue
+            if isinstance(signal.initial_value, nengo.transforms.SparseMatrix):
+                signal.initial_value.allocate()  # As in Nengo, its faults show now.
             learned = signal in writers
             trainable = not learned if choice is None else choice
             trainable = trainable and not settings.inference_only

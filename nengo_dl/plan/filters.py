@@ -89,13 +89,15 @@ def _system(synapse: Any, dt: float) -> kinds.System:
 def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
     """Add a synapse, whose input ``u`` is yet to be given."""
     size, dt = op.output.size, flow.circuit.dt
-    y = flow.port(size, op.output.initial_value if update else 0.0)
+    y = flow.state(op.output, "" if update else "y")
     if isinstance(op.process, nengo.Triangle):
         taps = np.arange(round(op.process.t / dt) + 1, 0, -1)
         unit = Unit(kinds.Taps(tuple((taps / taps.sum()).tolist())), {}, update=update)
-        return flow.add(unit, y=y, history=flow.port(size * len(taps), 0.0))
+        return flow.add(
+            unit, y=y, history=flow.state(op.output, "history", size * len(taps))
+        )
     log_tau = flow.circuit.time_constants.get(op)
     system = replace(_system(op.process, dt), size=size, log_tau=log_tau)
     kind = kinds.Filter(len(system.A), tuned=log_tau is not None)
-    state = {f"x{i}": flow.port(size, 0.0) for i in range(kind.order)}
+    state = {f"x{i}": flow.state(op.output, f"x{i}") for i in range(kind.order)}
     return flow.add(Unit(kind, {}, system, update=update), y=y, **state)

@@ -6,7 +6,7 @@ unit behind: they change what is known about a signal, and so fold into its read
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,12 @@ _MAX_ELEMENTS = 2**31 - 1
 
 @dataclass(frozen=True)
 class Port:
-    """One output of a unit: consecutive element numbers, with their state's start."""
+    """One output of a unit: consecutive element numbers. State has the other two."""
 
     start: int
     size: int
-    initial: np.ndarray | None
+    initial: np.ndarray | None = None
+    name: str | None = None
 
     @property
     def value(self) -> Affine:
@@ -80,6 +81,7 @@ class Flow:
         self.parameters = {p.signal: p for p in circuit.parameters}
         self._parts: dict[Signal, list[Affine]] = {}
         self._holds: dict[Signal, Unit] = {}
+        self._names = dict(circuit.names)
         self._scalars: dict[float, Affine] = {}
         self._n_read = Counter[Signal]()
         self._written = {i.signal for i in circuit.inputs}
@@ -88,15 +90,24 @@ class Flow:
             for signal in op.reads:
                 self._n_read[signal.base] += 0 if signal.sparse else signal.size
 
-    def port(self, size: int, initial: Any = None) -> Port:
-        """Number ``size`` new elements; they are state if they have initial values."""
+    def port(self, size: int) -> Port:
+        """Number ``size`` new elements."""
         start, self.n_elements = self.n_elements, self.n_elements + size
         if self.n_elements > _MAX_ELEMENTS:
             raise BuildError(
                 f"The network has more than {_MAX_ELEMENTS} changing values, which is "
                 "the limit. Make it smaller, or learn fewer weights online."
             )
-        return Port(start, size, None if initial is None else np.ravel(initial))
+        return Port(start, size)
+
+    def state(self, signal: Signal, part: str = "", size: int | None = None) -> Port:
+        """New state for a signal, or for a ``part`` behind it that starts at 0."""
+        name = self._names.setdefault(signal, f"signals[{len(self._names)}]")
+        if not part:
+            initial = np.ravel(signal.initial_value)
+            return replace(self.port(signal.size), initial=initial, name=name)
+        port = self.port(signal.size if size is None else size)
+        return replace(port, initial=np.zeros(1), name=f"{name}.{part}")
 
     def add(self, unit: Unit, **outputs: Port) -> Unit:
         """Add a unit with these outputs."""
@@ -112,10 +123,10 @@ class Flow:
         self.add(Unit(kind, inputs, member), y=y)
         return y.value
 
-    def hold(self, size: int, initial: Any = 0.0) -> Unit:
+    def hold(self, state: Port) -> Unit:
         """A new unit that keeps its input ``x``, yet to be given, for the next step."""
         unit = Unit(kinds.Hold(), {}, update=True)
-        return self.add(unit, y=self.port(size, initial))
+        return self.add(unit, y=state)
 
     def parameter(self, signal: Signal) -> Parameter | None:
         """The parameter that ``signal`` is the whole of, if nothing writes it."""
@@ -204,7 +215,7 @@ class Flow:
             if (parameter := self.parameter(base)) is not None:
                 self._parts[base] = [self.values(parameter)]
             else:
-                unit = self._holds[base] = self.hold(base.size, base.initial_value)
+                unit = self._holds[base] = self.hold(self.state(base))
                 unit.essential = base in self.parameters
                 self.kept[base] = unit.outputs["y"]
                 self._parts[base] = [unit.outputs["y"].value]

@@ -75,8 +75,8 @@ class Plastic(Kind):
     ``left0, right0, decay0, left1, ... -> weights*``: a matrix under learning rules.
 
     ``W += sum(outer(left_i, right_i) + decay_i[:, None] * W)`` for each member. There
-    is one entry of ``decays`` per rule; where it is false, that input is absent. At most
-    one is true.
+    is one entry of ``decays`` per rule; where it is false, that input is absent. At
+    most one is true.
     """
 
     rows: int

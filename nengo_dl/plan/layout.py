@@ -62,6 +62,13 @@ def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
             for parameter in circuit.parameters
             if parameter.signal in flow.kept
         },
+        named_state={
+            port.name: space.span(port)
+            for batch in batches
+            for unit in batch
+            for port in unit.outputs.values()
+            if port.name is not None
+        },
         inputs=inputs,
         state=tuple(b for b in space.buffers if b.initial is not None),
         groups=tuple(groups[:n_early]),

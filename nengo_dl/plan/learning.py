@@ -63,7 +63,7 @@ def _voja(flow: Flow, op: Any) -> Change:
 
 def _rls(flow: Flow, op: Any) -> Change:
     x, matrix = flow.read(op.pre_filtered), op.inv_gamma
-    gain, inverse = flow.port(x.size), flow.port(matrix.size, matrix.initial_value)
+    gain, inverse = flow.port(x.size), flow.state(matrix)
     flow.add(Unit(kinds.LeastSquares(x.size), {"x": x}), gain=gain, inverse=inverse)
     flow.write(matrix, inverse.value)
     return Change(_scaled(flow, -1, flow.read(op.error)), gain.value)
@@ -120,9 +120,11 @@ class Learning:
             sizes = {"left": rows, "right": columns}
             if decays[i]:
                 sizes["decay"] = rows
-            holds = self._holds[op] = {n: flow.hold(size) for n, size in sizes.items()}
+            holds = self._holds[op] = {
+                n: flow.hold(flow.state(op.delta, n, size)) for n, size in sizes.items()
+            }
             inputs.update({f"{n}{i}": u.outputs["y"].value for n, u in holds.items()})
-        port = flow.kept[weights] = flow.port(weights.size, weights.initial_value)
+        port = flow.kept[weights] = flow.state(weights)
         unit = Unit(kinds.Plastic(rows, columns, decays), inputs, essential=True)
         flow.add(unit, weights=port)
         flow.write(weights, port.value)
@@ -146,7 +148,7 @@ class Learning:
 
 
 def _adds_whole(op: Any, weights: Signal, by_delta: dict[Signal, Any]) -> bool:
-    """Whether ``op`` is ``weights += delta``, for a rule that decays no other matrix."""
+    """Whether ``op`` is ``weights += delta``, by a rule that decays nothing else."""
     return (
         type(op) is Copy
         and op.inc

@@ -76,19 +76,13 @@ def _products(
 
 def read_dot(flow: Flow, op: Any, role: str) -> None:
     """``Y += dot(A, X)``."""
-    if op.A.ndim == 0 or op.X.ndim == 0:
+    if op.A.ndim == 0 or op.X.size != op.A.shape[-1]:
         return read_elementwise(flow, op)
     rows, columns = op.A.size // op.A.shape[-1], op.A.shape[-1]
-    width = op.X.size // columns
-    if op.X.shape[0] != columns or op.Y.size != rows * width:
-        raise BuildError(
-            f"{op} cannot multiply {op.A.shape} by {op.X.shape} into {op.Y.shape}."
-        )
+    if role == "transform" and op.A.size <= _FOLDED_ENTRIES:
+        i, j = np.indices((rows, columns)).reshape(2, -1)
+        return _products(flow, flow.read(op.A), i, j, op)
     parameter = flow.parameter(op.A)
-    if width > 1 or (role == "transform" and op.A.size <= _FOLDED_ENTRIES):
-        i, j, k = np.indices((rows, columns, width)).reshape(3, -1)
-        matrix = flow.take(flow.read(op.A), i * columns + j)
-        return _products(flow, matrix, i * width + k, j * width + k, op)
     x = flow.read(op.X)
     if parameter is None:
         kind = kinds.Product(rows, columns)

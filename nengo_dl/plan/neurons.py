@@ -57,5 +57,5 @@ def read_neurons(flow: Flow, op: Any, model: type) -> None:
     flow.write(op.output, output.value)
     for name, signal in op.state.items():
         if name in model.state:  # type: ignore[attr-defined]
-            port = unit.outputs[name] = flow.port(size, signal.initial_value)
+            port = unit.outputs[name] = flow.state(signal)
             flow.write(signal, port.value)

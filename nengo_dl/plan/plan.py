@@ -47,7 +47,7 @@ class Bank:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The parameters' shape, after an axis that counts them if there are several."""
+        """The parameters' shape, after an axis that counts them if they are many."""
         count, shape = len(self.parameters), self.parameters[0].built.shape
         return shape if count == 1 else (count, *shape)
 
@@ -129,12 +129,16 @@ class Plan:
     state. One in neither cannot affect any result. One in both is trainable and under
     a learning rule: the bank has the part that ``fit`` changes, and the state has the
     sum of that and what was learned online.
+
+    ``named_state`` divides all of ``state`` by the Nengo objects that it belongs to.
+    Files use these names, which unlike the buffers' depend on the network alone.
     """
 
     circuit: Circuit
     banks: tuple[Bank, ...]
     slots: Mapping[Parameter, Slot]
     learned: Mapping[Parameter, Span]
+    named_state: Mapping[str, Span]
     inputs: tuple[Buffer, ...]
     state: tuple[Buffer, ...]
     groups: tuple[Group, ...]

@@ -1,7 +1,7 @@
 """Going through a circuit's operators, each with the reader for its class."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from nengo.builder import Operator, operator, transforms
@@ -51,16 +51,22 @@ class _Tracer:
         live = self._add_feeds()
         self._add_synapses()
         skipped = {i.operator for i in circuit.inputs} | self.learning.applied
-        reader_for = cache(self._reader_for)
+        readers = {
+            cls: self._reader_for(cls) for cls in set(map(type, circuit.operators))
+        }
         for op in circuit.operators:
             if op in live:
                 self._read_live_input(op)
             elif op not in skipped:
-                reader_for(type(op))(op)
+                readers[type(op)](op)
         updated = {op.output for op in self.synapses}
         for output in circuit.outputs:
             signal = output.signal
             value = flow.read(signal) if not signal.sparse else self._dense(signal)
+            owner = getattr(flow.parameters.get(signal.base), "owner", None)
+            if owner is None and value.n_variable == 0:
+                # Only a probe on a parameter is shared by the batch.
+                value = flow.compute(kinds.Sum(), value.size, x=value)
             flow.readouts.append((value, signal.base in updated))
         flow.finish()
         return flow

@@ -67,7 +67,7 @@ def by_port(
     The arrays in ``data``, by input or output, neither copied nor cast.
 
     ``data`` is None, a dict by object or name, a list by position, or one array for the
-    first port. ``what`` is "input node" or "probe", and ``argument`` names the argument.
+    first port. ``what`` is "input node" or "probe"; errors name ``argument``.
     """
     if data is None:
         return {}
@@ -82,8 +82,8 @@ def by_port(
             )
         if len(arrays) != len(ports):
             warnings.warn(
-                f"{argument} has {len(arrays)} array(s) for {len(ports)} {what}(s); they "
-                f"are matched in order, from {ports[0].owner}. Use a dict to choose.",
+                f"{argument} has {len(arrays)} array(s) for {len(ports)} {what}(s); "
+                f"they go in order, from {ports[0].owner}. Use a dict to choose.",
                 stacklevel=4,
             )
         found = dict(zip(ports, arrays, strict=False))
@@ -145,8 +145,8 @@ def check_inputs(
     )
     if n_steps not in (None, length):
         raise ValidationError(
-            f"data for {next(iter(arrays)).owner} has {length} steps, but {n_steps} were "
-            "asked for. Make them agree.",
+            f"data for {next(iter(arrays)).owner} has {length} steps, but {n_steps} "
+            "were asked for. Make them agree.",
             attr=argument,
         )
     if not simulation.settings.use_loop and length != simulation.unroll:

@@ -1,7 +1,6 @@
 """What probes have recorded."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import psutil
@@ -29,13 +28,9 @@ class _Track:
     def __init__(self, readout: Readout, plan: Plan, batch: int) -> None:
         output = self.output = readout.output
         self.period = period_of(output, plan.circuit.dt)
-        shared = readout.value.constant and output.signal.base.readonly
-        shape = (1 if shared else batch, 0, readout.value.size)
+        shape = (1 if readout.value.constant else batch, 0, readout.value.size)
         self.rows = np.empty(shape, plan.circuit.settings.dtype)
         self.count = 0
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "rows": self.rows[:, : self.count]}
 
     @property
     def row_bytes(self) -> int:
@@ -93,10 +88,11 @@ class Recording:
         if needed > free:
             track, n = max(short, key=lambda pair: pair[0].row_bytes * pair[1])
             raise SimulationError(
-                f"Recording {n_steps} more steps needs {needed / 2**30:.1f} GiB of memory "
-                f"({track.row_bytes * n / 2**30:.1f} GiB for {track.output.owner}), and "
-                f"{free / 2**30:.1f} GiB is free. Give probes a sample_every, set "
-                "keep_history=False, or run in parts and call clear_probes() between."
+                f"Recording {n_steps} more steps needs {needed / 2**30:.1f} GiB "
+                f"({track.row_bytes * n / 2**30:.1f} GiB for {track.output.owner}), "
+                f"and {free / 2**30:.1f} GiB of memory is free. Give probes a "
+                "sample_every, set keep_history=False, or run in parts and call "
+                "clear_probes() between."
             )
         for track, n in short:
             # Growing by half keeps many short runs linear in time.
@@ -118,7 +114,7 @@ class Recording:
         n_steps: int,
         start: Sequence[int],
     ) -> None:
-        """Add the steps from ``first`` on, of a run that began at the mark ``start``."""
+        """Add the steps from ``first`` on, of a run begun at the mark ``start``."""
         for track, rows, begin in zip(self._tracks, values, start, strict=True):
             if not track.output.keep_history:
                 track.count, rows = begin, rows[:, -1:]
@@ -127,3 +123,12 @@ class Recording:
             end = track.count + rows.shape[1]
             track.rows[:, track.count : end] = rows[: len(track.rows)]
             track.count = end
+
+    def arrays(self) -> list[np.ndarray]:
+        """Everything recorded, in the order of the probes."""
+        return [track.rows[:, : track.count] for track in self._tracks]
+
+    def load(self, arrays: Sequence[np.ndarray]) -> None:
+        """Take over the result of ``arrays``."""
+        for track, rows in zip(self._tracks, arrays, strict=True):
+            track.rows, track.count = np.array(rows), rows.shape[1]

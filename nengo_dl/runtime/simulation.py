@@ -16,8 +16,8 @@ class Simulation:
     """
     A plan with its parameters, state and Python side.
 
-    ``minibatch_size=None`` is a batch of one, with ``batched`` false. The Keras layer is
-    made when it is first needed. ``trainer`` is set by whoever makes one.
+    ``minibatch_size=None`` is a batch of one, with ``batched`` false. The Keras layer
+    is made when it is first needed. ``trainer`` is set by whoever makes one.
     """
 
     def __init__(

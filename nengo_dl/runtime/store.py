@@ -146,6 +146,20 @@ class Store:
             self._layout.join(self.get_state() | dict(values), self._batch)
         )
 
+    def get_named_state(self) -> dict[str, np.ndarray]:
+        """A copy of the state, by the names of ``Plan.named_state``."""
+        state = self.get_state()
+        return {
+            name: _part(state, span) for name, span in self._plan.named_state.items()
+        }
+
+    def set_named_state(self, values: Mapping[str, Any]) -> None:
+        """Set what ``get_named_state`` gives."""
+        state = self.get_state()
+        for name, value in values.items():
+            _part(state, self._plan.named_state[name])[:] = value
+        self.set_state(state)
+
     def reset_state(self) -> None:
         """Go back to the initial state at step 0, but keep what was learned online."""
         learned = self.get_learned()

@@ -1,0 +1,90 @@
+"""Names for a network's parts. Files use them, so they must stay as they are."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import nengo
+from nengo.builder import Model, Operator, Signal
+from nengo.builder.operator import SimPyFunc
+
+from nengo_dl.utils import sanitize_name
+
+_RESERVED = ("n_steps", "steps_run")
+
+
+def places(network: nengo.Network, prefix: str = "") -> Iterator[tuple[Any, str]]:
+    """Each object, with its place, such as ``"networks[0].ensembles[2]"``."""
+    for family in ("ensembles", "connections", "nodes", "probes"):
+        for i, obj in enumerate(getattr(network, family)):
+            yield obj, f"{prefix}{family}[{i}]"
+    for i, subnetwork in enumerate(network.networks):
+        yield from places(subnetwork, f"{prefix}networks[{i}].")
+
+
+def call_places(
+    model: Model, places: dict[Any, str], writers: dict[Signal, Operator]
+) -> dict[Operator, str]:
+    """The place of the node or connection behind each call to a user's code."""
+    # A function with no output, or on a connection, can be told only by its identity.
+    unclaimed = defaultdict(list)
+    for op in model.operators:
+        if isinstance(op, SimPyFunc) and (op.output is None or op.t is None):
+            unclaimed[id(op.fn)].append(op)
+    found = {}
+    for obj, place in places.items():
+        function = getattr(obj, "output", getattr(obj, "function", None))
+        signal = model.sig[obj].get("out") if isinstance(obj, nengo.Node) else None
+        if function is not None and signal in writers:
+            found[writers[signal]] = place
+        elif unclaimed.get(id(function)):
+            found[unclaimed[id(function)].pop(0)] = place
+    return found
+
+
+def port_names(objects: list[Any]) -> list[str]:
+    """Names for input nodes and probes, from their labels, distinct in any case."""
+    taken, repeats, names = set(_RESERVED), Counter[str](), []
+    for obj in objects:
+        kind = "node" if isinstance(obj, nengo.Node) else "probe"
+        name = stem = sanitize_name(obj.label or "") or kind
+        while name.lower() in taken:
+            repeats[stem.lower()] += 1
+            name = f"{stem}_{repeats[stem.lower()]}"
+        taken.add(name.lower())
+        names.append(name)
+    return names
+
+
+def _signal_owners(model: Model, places: dict[Any, str]) -> Iterator[tuple[Any, str]]:
+    for obj, place in places.items():
+        yield getattr(obj, "neurons", obj), place
+        rules = getattr(obj, "learning_rule", None) or []
+        rules = list(rules.values()) if isinstance(rules, dict) else rules
+        for i, rule in enumerate(rules if isinstance(rules, list) else [rules]):
+            yield rule, f"{place}.rules[{i}]"
+    for obj in model.params:
+        # The builder makes a connection of its own into each decoded probe.
+        if obj not in places and getattr(obj, "post_obj", None) in places:
+            yield obj, places[obj.post_obj]
+
+
+def signal_names(model: Model, places: dict[Any, str]) -> dict[Signal, str]:
+    """Names for the signals that may be state: a place, then Nengo's name for it."""
+    names: dict[Signal, str] = {}
+    for obj, place in _signal_owners(model, places):
+        for key, signal in model.sig.get(obj, {}).items():
+            borrowed = isinstance(obj, nengo.Connection | nengo.Probe) and key in (
+                "in",
+                "out",
+            )
+            if signal is not None and not borrowed:
+                names.setdefault(signal, f"{place}.{key}")
+    for op in model.operators:
+        if (
+            isinstance(getattr(op, "state", None), dict)
+            and getattr(op, "output", None) in names
+        ):
+            for key, signal in op.state.items():
+                names.setdefault(signal, f"{names[op.output]}.{key}")
+    return names

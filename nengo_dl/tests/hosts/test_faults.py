@@ -1,0 +1,123 @@
+"""After a fault, a simulator stands at a whole step and goes on as if unharmed."""
+
+import signal
+
+import nengo
+import numpy as np
+import pytest
+from nengo.exceptions import SimulationError
+
+import nengo_dl
+from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
+
+
+class BrokenError(Exception):
+    pass
+
+
+def faulty(fault, step, closed_loop):
+    """A noisy network with a node that calls ``fault`` once, and that node's calls."""
+    calls, pending = [], [fault] if fault else []
+
+    def node(t, x=0.0):
+        if round(t / 0.001) == step and pending:
+            return pending.pop()()
+        calls.append(round(t / 0.001))
+        return np.sin(20 * t) - 0.5 * x
+
+    with nengo.Network(seed=1) as net:
+        noise = nengo.processes.WhiteNoise(nengo.dists.Gaussian(0, 0.01))
+        ensemble = nengo.Ensemble(20, 1, noise=noise)
+        plant = nengo.Node(node, size_in=int(closed_loop), size_out=1, label="plant")
+        nengo.Connection(nengo.Node(nengo.processes.BrownNoise()), ensemble)
+        nengo.Connection(plant, ensemble)
+        if closed_loop:
+            nengo.Connection(ensemble, plant)
+        probe = nengo.Probe(ensemble, synapse=0.01)
+    return net, probe, calls
+
+
+def broken():
+    raise BrokenError
+
+
+FAULTS = {
+    "exception": (broken, BrokenError, None),
+    "ctrl-c": (lambda: signal.raise_signal(signal.SIGINT), KeyboardInterrupt, None),
+    "nan": (lambda: np.nan, SimulationError, "plant.*non-finite"),
+    "none": (lambda: None, SimulationError, "plant.*non-finite"),
+    "shape": (lambda: [1, 2], SimulationError, "plant.*invalid value"),
+}
+
+
+@pytest.mark.parametrize("closed_loop", [False, True])
+@pytest.mark.parametrize(
+    "engine, fault",
+    [*(("native", name) for name in FAULTS), ("graph", "exception")],
+)
+def test_a_run_goes_on_after_a_fault_in_a_node(engine, fault, closed_loop):
+    action, error, message = FAULTS[fault]
+    net, probe, calls = faulty(action, 1234, closed_loop)
+    with nengo_dl.Simulator(net, dtype="float64", engine=engine) as sim:
+        with pytest.raises(error, match=message):
+            sim.run_steps(1500)
+        assert sim.n_steps == len(sim.trange()) == len(sim.data[probe]) == 1233
+        sim.run_steps(1300 - sim.n_steps)
+
+    sound, sound_probe, _ = faulty(None, None, closed_loop)
+    assert_matches(sim.data[probe], reference(sound, 1300)[sound_probe], 1e-9)
+    assert calls[:1233] == list(range(1, 1234))
+    if closed_loop or error is not SimulationError:
+        assert calls[1233:] == list(range(1234, 1301))
+
+
+def test_ctrl_c_outside_any_node_loses_only_the_unfinished_chunk(monkeypatch):
+    net, probe, calls = faulty(None, None, closed_loop=True)
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        sim.run_steps(10)
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                type(sim._recording), "append", lambda *_: FAULTS["ctrl-c"][0]()
+            )
+            with pytest.raises(KeyboardInterrupt):
+                sim.run_steps(20)
+        assert sim.n_steps == len(sim.data[probe]) == 10
+        sim.run_steps(5)
+        sim.run_steps(25)
+    assert calls == list(range(1, 41))
+    assert_matches(sim.data[probe], reference(net, 40)[probe], 1e-9)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_nodes_that_share_python_state_are_called_in_nengos_order(engine):
+    def robot():
+        position = [0.0]
+
+        def move(t, x):
+            position[0] += 0.1 * (x[0] - position[0])
+
+        with nengo.Network() as net:
+            sensor = nengo.Node(lambda t: position[0], size_out=1)
+            motor = nengo.Node(move, size_in=1, size_out=0)
+            nengo.Connection(nengo.Node(lambda t: np.sin(50 * t)), motor, synapse=None)
+            nengo.Connection(sensor, motor, transform=-0.5, synapse=0.002)
+            return net, nengo.Probe(sensor)
+
+    (net, probe), (other, other_probe) = robot(), robot()
+    with nengo_dl.Simulator(net, dtype="float64", engine=engine) as sim:
+        sim.run_steps(50)
+    assert_matches(sim.data[probe], reference(other, 50)[other_probe], 1e-12)
+
+
+def test_functions_that_share_a_generator_draw_as_in_nengo():
+    def drawing():
+        rng = np.random.RandomState(0)
+        with nengo.Network() as net:
+            for _ in range(3):
+                nengo.Probe(nengo.Node(lambda t: rng.rand(), size_out=1))
+        return net
+
+    with nengo_dl.Simulator(net := drawing(), dtype="float64") as sim:
+        sim.run_steps(5)
+    for probe, right in zip(net.probes, reference(drawing(), 5).values(), strict=True):
+        np.testing.assert_array_equal(sim.data[probe], right)
