@@ -22,6 +22,7 @@ EXAMPLES = [
     "mlxtend>=0.23",
     "nbclient",
     "nengo-spa>=2.0",
+    "pyts>=0.13",
 ]
 EXTRAS = {
     **FEATURES,
@@ -60,9 +61,11 @@ setup(
         "numba>=0.61.2",
         "numpy>=2.0",
         "progressbar2>=4.4",
+        "psutil>=5.9",
         "scipy>=1.13",
         "tensorflow>=2.20",
         "threadpoolctl>=3.5",
+        "wrapt>=1.15",
     ],
     extras_require=EXTRAS,
     entry_points={

@@ -213,13 +213,16 @@ SPIKES = cases(
     LIF_initial_state=nengo.LIF(initial_state={"refractory_time": Uniform(0, 0.005)}),
     LIF_subclass=RenamedLIF(),
     AdaptiveLIF=nengo.AdaptiveLIF(tau_n=0.1, inc_n=0.05, amplitude=0.5),
-    Izhikevich=nengo.Izhikevich(),
     SpikingRectifiedLinear=nengo.SpikingRectifiedLinear(amplitude=0.5),
     SpikingLeakyReLU=nengo_dl.SpikingLeakyReLU(negative_slope=0.4),
     RegularSpiking=nengo.RegularSpiking(nengo.LIFRate(), amplitude=0.5),
     RegularSpiking_negative=nengo.RegularSpiking(nengo.Tanh()),
     RegularSpiking_with_state=nengo.RegularSpiking(nengo.AdaptiveLIFRate()),
 ) | {
+    # At Nengo's default gains its Euler step is unstable, and magnifies rounding.
+    "Izhikevich": partial(
+        population, nengo.Izhikevich(), gain=Uniform(5, 10), bias=Uniform(5, 15)
+    ),
     "several_spikes_a_step": partial(
         population, nengo.SpikingRectifiedLinear(), max_rates=Uniform(2000, 4000)
     ),

@@ -52,7 +52,10 @@ def test_a_batch_equals_its_examples_one_at_a_time(engine, seed):
     for example, net in enumerate(nets):
         right = reference(net, STEPS, net.dt)
         for ours, theirs in zip(nets[0].all_probes, net.all_probes, strict=True):
-            assert_matches(sim.data[ours][example], right[theirs], TOLERANCE, ours)
+            # Voja changes encoders, so the batch shares that connection's weights.
+            shared = ours.attr == "weights" and len(sim.data[ours]) == 1
+            got = sim.data[ours][0 if shared else example]
+            assert_matches(got, right[theirs], TOLERANCE, ours)
 
 
 @pytest.mark.parametrize("use_loop", [True, False])
