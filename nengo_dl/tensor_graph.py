@@ -145,7 +145,7 @@ class TensorGraph(keras.Layer):
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
-        """Within this, work runs on the layer's device, with full-precision products."""
+        """Within this, work runs on the layer's device, at full precision."""
         with backends.device_scope(self._device), backends.current().full_precision():
             yield
 

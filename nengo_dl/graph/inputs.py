@@ -11,8 +11,17 @@ from nengo_dl.backends import Tensor
 from nengo_dl.plan.circuit import Circuit
 
 
+class InputError(ValidationError):
+    """Keras keeps the type of an error in a layer only if a message alone makes one."""
+
+    def __init__(
+        self, msg: str, attr: str = "TensorGraph.inputs", obj: Any = None
+    ) -> None:
+        super().__init__(msg, attr, obj)
+
+
 def _refuse(problem: str) -> NoReturn:
-    raise ValidationError(problem, attr="TensorGraph.inputs")
+    raise InputError(problem)
 
 
 def check_shapes(circuit: Circuit, inputs: Sequence[Any]) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from nengo.exceptions import ValidationError
 
 from nengo_dl import backends
 from nengo_dl.backends import Tensor, Values
+from nengo_dl.graph.inputs import InputError
 from nengo_dl.kernels.stage import STEP
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.plan import Buffer, Plan
@@ -134,9 +134,8 @@ class SavedState:
             f"element, so it takes at most minibatch_size={self.batch} examples"
         )
         if fits is False:
-            raise ValidationError(
+            raise InputError(
                 f"{message}, got {batch}. Raise minibatch_size, or pass fewer.",
-                attr="TensorGraph.inputs",
             )
         if fits is not True:
             backends.current().require(fits, message)

@@ -45,6 +45,15 @@ def _log1p(x: Tensor, c: Any, bound: float = math.inf) -> Tensor:
     )
 
 
+def _softplus(x: Tensor, c: Any) -> Tensor:
+    if not c.portable:
+        return ops.softplus(x)
+    # LiteRT's own is log(1 + exp(x)), which overflows above and rounds to 0 below.
+    small = ops.exp(-ops.abs(x))
+    tail = ops.where(small > 1e-3, ops.log(1 + small), small * (1 - small / 2))
+    return ops.relu(x) + tail
+
+
 def rectified(c: Any, J: Tensor) -> Tensor:
     """``max(J, 0)``, or ``negative_slope * J`` below zero for a leaky type."""
     slope = getattr(c, "negative_slope", 0.0)
@@ -83,7 +92,7 @@ def soft_lif_rate(c: Any, J: Tensor) -> Values:
     """
     x = (J - 1) / c.sigma
     near = x > -30
-    excess = c.sigma * ops.softplus(ops.where(near, x, 0.0))
+    excess = c.sigma * _softplus(ops.where(near, x, 0.0), c)
     log = ops.where(near, _log1p(1 / excess, c), -x - math.log(c.sigma))
     return {"output": c.amplitude / (c.tau_ref + c.tau_rc * log)}
 

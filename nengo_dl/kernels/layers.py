@@ -47,7 +47,7 @@ def build_layers(plan: Plan, batch: int, seed: int) -> None:
     try:
         for op, layer in layers_of(plan).items():
             if not layer.built:
-                # Keras seeds an initializer from `random`, when the initializer is made.
+                # Keras seeds an initializer from `random` as it is made.
                 for initializer in _unseeded(layer, set()):
                     initializer.seed = source.randint(1, 10**9)
                 random.seed(source.random())

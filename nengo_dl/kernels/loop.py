@@ -107,7 +107,7 @@ class Loop:
     def repeat(
         self, body: Callable[[Any, Any], Any], state: Any, start: Any, stop: Any
     ) -> Any:
-        """``state = body(i, state)`` from ``start`` to ``stop``, ``unroll`` at a time."""
+        """``state = body(i, state)`` for each ``i``, ``unroll`` of them at a time."""
         repeat = backends.current().repeat
 
         def several(block: Any, state: Any) -> Any:

@@ -86,7 +86,7 @@ def _neurons(kind: Neurons, group: Group, packing: Packing) -> Kernel:
 
 
 def _bound(kind: Neurons, group: Group, dt: float) -> float:
-    """``dt / tau_rc``, if that limits the arguments of LIF's ``expm1`` and ``log1p``."""
+    """``dt / tau_rc``, if that limits the arguments of LIF's expm1 and log1p."""
     tau_rc, voltage = dict(kind.constants).get("tau_rc"), group.outputs.get("voltage")
     if (
         kind.tuned

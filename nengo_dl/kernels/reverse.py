@@ -67,7 +67,7 @@ class Reverse:
     def forward(
         self, values: Values, keep: bool
     ) -> tuple[Values, tuple[Values, Values]]:
-        """The loop's results, with what Python returned and, if ``keep``, checkpoints."""
+        """The loop's results, what Python returned and, if ``keep``, checkpoints."""
         loop, length = self.loop, ops.shape(values[RULER])[0]
         stacks = loop.new_stacks([*loop.recorded, *loop.hosted], length, values)
 
@@ -129,7 +129,7 @@ class Reverse:
         return ops.where(length <= fitting, 1, root)
 
     def _mark(self, body: Any, stacks: Values, values: Values) -> tuple[Any, Values]:
-        """Run every step by ``body``, and keep the state that each segment starts in."""
+        """Run every step by ``body``, and keep the first state of each segment."""
         loop, length = self.loop, ops.shape(values[RULER])[0]
         size = self._segment_size(values)
         count, each = (length + size - 1) // size, isinstance(size, int) and size == 1

@@ -20,7 +20,8 @@ Table = Callable[[np.ndarray], str]
 NOTHING = -1
 
 # A concatenation is worth its operations if it has few pieces, or long ones.
-_FEW_PIECES, _MOST_PIECES, _LONG_PIECE = 4, 64, 512
+_FEW_PIECES, _MOST_PIECES, _LONG_PIECE = 4, 16, 512
+_NARROWEST_BLOCK = 4
 
 
 def selection(indices: np.ndarray, size: int, axis: int, table: Table) -> Select:
@@ -34,6 +35,7 @@ def selection(indices: np.ndarray, size: int, axis: int, table: Table) -> Select
         _slice(indices, size, axis)
         or _broadcast(indices, size, axis, table)
         or _pieces(indices, size, axis)
+        or _blocks(indices, axis, table)
         or _gather(indices, size, axis, table)
     )
 
@@ -80,11 +82,15 @@ def _expansion(inner: Select, grid: tuple[int, ...], copied: int, axis: int) -> 
     return select
 
 
-def _pieces(indices: np.ndarray, size: int, axis: int) -> Select | None:
-    """Indices that are a few runs of neighbours, or of zeros."""
+def _run_starts(indices: np.ndarray) -> np.ndarray:
     empty = indices == NOTHING
     joined = np.where(empty[:-1], empty[1:], np.diff(indices) == 1)
-    starts = np.flatnonzero(np.r_[True, ~joined])
+    return np.flatnonzero(np.r_[True, ~joined])
+
+
+def _pieces(indices: np.ndarray, size: int, axis: int) -> Select | None:
+    """Indices that are a few runs of neighbours, or of zeros."""
+    starts = _run_starts(indices)
     if len(starts) > np.clip(len(indices) // _LONG_PIECE, _FEW_PIECES, _MOST_PIECES):
         return None
     lengths = np.diff(np.r_[starts, len(indices)])
@@ -97,6 +103,24 @@ def _pieces(indices: np.ndarray, size: int, axis: int) -> Select | None:
         return ops.zeros((*shape[:axis], length, *shape[axis + 1 :]), x.dtype)
 
     return lambda x, _: ops.concatenate([piece(x, *run) for run in runs], axis)
+
+
+def _blocks(indices: np.ndarray, axis: int, table: Table) -> Select | None:
+    """Indices that take whole blocks of one width, such as ensembles of one size."""
+    starts = _run_starts(indices)
+    width = int(np.gcd.reduce(np.r_[starts, indices[starts].clip(0), len(indices)]))
+    if width < _NARROWEST_BLOCK:
+        return None
+    count = int(indices.max()) // width + 1
+    inner = selection(indices[::width] // width, count, axis, table)
+
+    def select(x: Tensor, values: Values) -> Tensor:
+        before, after = ops.shape(x)[:axis], ops.shape(x)[axis + 1 :]
+        x = x[(slice(None),) * axis + (slice(0, count * width),)]
+        x = inner(ops.reshape(x, (*before, count, width, *after)), values)
+        return ops.reshape(x, (*before, len(indices), *after))
+
+    return select
 
 
 def _gather(indices: np.ndarray, size: int, axis: int, table: Table) -> Select:

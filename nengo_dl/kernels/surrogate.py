@@ -4,8 +4,9 @@ How spikes are differentiated, apart from the dynamics that make them.
 A surrogate (Neftci, Mostafa and Zenke 2019, arXiv:1901.09948) leaves every value as it
 is, and gives a spike the slope ``f(voltage - threshold)``. Here the reset takes that
 same slope away from the voltage, as a spike takes away charge. Each change of current
-is then counted once, so the gradient of a spike count is near that of the rate curve.
-A reset that is left out of the gradient overstates it several times, per layer.
+is then counted once, so the gradient of a spike count is near that of the rate curve
+(for LIF, divided by the fraction of time that the neuron is not refractory). A reset
+that is left out of the gradient would count it again at every step near threshold.
 """
 
 from collections.abc import Callable

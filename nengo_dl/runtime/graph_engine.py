@@ -14,7 +14,7 @@ from nengo_dl.tensor_graph import TensorGraph
 
 
 class GraphEngine:
-    """The number of steps is an argument of the program, so it is compiled only once."""
+    """The number of steps is an argument, so the program is compiled only once."""
 
     def __init__(self, graph: TensorGraph) -> None:
         graph.ensure_built()
