@@ -4,12 +4,13 @@ import importlib
 from typing import Any
 
 from nengo_dl import keras_names, version
+from nengo_dl.simulator import Simulator
 
 __version__ = version.version
 __copyright__ = version.copyright
 __license__ = "MIT"
 
-# Names are imported on first use, so that a plain simulation never waits for Keras.
+# These are imported on first use, so that a plain simulation never waits for Keras.
 _HOMES = {
     "Converter": "converter",
     "Layer": "tensor_node",
@@ -17,7 +18,6 @@ _HOMES = {
     "NetworkLayer": "network_layer",
     "NirIF": "nir_neurons",
     "NirLIF": "nir_neurons",
-    "Simulator": "simulator",
     "SoftLIFRate": "neurons",
     "SpikingLeakyReLU": "neurons",
     "TensorNode": "tensor_node",
@@ -40,7 +40,7 @@ _MODULES = (
     "tensor_node",
     "utils",
 )
-__all__ = list(_HOMES)
+__all__ = ["Simulator", *_HOMES]
 
 keras_names.register_with_keras()
 

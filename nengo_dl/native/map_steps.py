@@ -66,6 +66,24 @@ def _rows(value: LinearMap, wanted: np.ndarray) -> LinearMap:
     return LinearMap(int(wanted.sum()), tuple(t for t in parts if len(t.rows)))
 
 
+def reordered(value: LinearMap, order: np.ndarray) -> LinearMap:
+    """``value[order]``, for a permutation."""
+    moved_to, parts = np.argsort(order), []
+    for t in value.terms:
+        rows = moved_to[t.rows]
+        by_row = np.argsort(rows, kind="stable")
+        parts.append(
+            Terms(t.buffer, rows[by_row], t.columns[by_row], t.factors[by_row])
+        )
+    return LinearMap(value.size, tuple(parts))
+
+
+def permute(asm: Assembler, source: int, target: int, order: np.ndarray) -> None:
+    """``target[order] = source``."""
+    asm.emit(flow_kernels.assign, len(order), target, 0)
+    _add_terms(asm, target + order, source + np.arange(len(order)), np.ones(len(order)))
+
+
 def concatenate(values: Sequence[LinearMap]) -> LinearMap:
     """Maps laid end to end. A buffer may then have several ``Terms``."""
     size, parts = 0, []

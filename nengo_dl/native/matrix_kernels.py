@@ -137,6 +137,26 @@ def by_spikes(a: Pointer, m: Pointer, c: Pointer) -> int:
     return 0
 
 
+def by_patches(a: Pointer, m: Pointer, c: Pointer) -> int:
+    """A convolution: ``by_columns``, or ``by_spikes``, for each position's patch."""
+    w, x, y = like(a[0], m), at(m, a[1]), at(m, a[2])
+    taps, channels, sources, line = a[4], a[5], indices(a[6]), indices(a[7])
+    patch, found = at(m, a[9]), as_indices(at(m, a[10]))
+    for position in range(a[3]):
+        for tap in range(taps):
+            source = sources[position * taps + tap]
+            for j in range(0, channels, lanes(m)):
+                values = load(x, source + j) if source >= 0 else filled(m, 0)
+                store(patch, tap * channels + j, values)
+        output = at(y, position * line[3])
+        if a[8]:
+            count = find_nonzero(patch, line[4], found, indices(a[8]))
+            _add_columns(w, patch, output, line, found, count, False)
+        else:
+            _add_columns(w, patch, output, line, line, line[4], True)
+    return 0
+
+
 def add_outer(a: Pointer, m: Pointer, c: Pointer) -> int:
     """``W += outer(left, right) + decay[:, None] * W``; no decay if it is at -1."""
     rows, columns, n = a[0], a[1], lanes(m)

@@ -11,7 +11,7 @@ from nengo_dl.native.assembler import Assembler
 from nengo_dl.native.compiling import Kernel
 from nengo_dl.native.map_steps import locate, locate_parts
 from nengo_dl.plan import kinds
-from nengo_dl.plan.plan import Group
+from nengo_dl.plan.plan import Group, LinearMap
 
 
 def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Kernel:
@@ -27,7 +27,7 @@ def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Kernel:
     return kernels.by_one_column if columns == 1 else best
 
 
-def _panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
+def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
     """Matrices in the order in which the products by columns read them."""
     count, rows, columns = matrices.shape
     tall = np.pad(matrices, ((0, 0), (0, -rows % lanes), (0, 0)))
@@ -48,7 +48,7 @@ def matmul(asm: Assembler, group: Group) -> None:
     sources = locate_parts(asm, x, columns)
     targets = asm.offset(group.outputs["y"]) + np.cumsum(rows) - rows
     table = np.column_stack([np.zeros_like(rows), sources, targets, rows, columns])
-    spikes = _reads_spikes(asm, group, columns)
+    spikes = reads_spikes(asm, x, columns)
 
     def kernel_of(i: int) -> Kernel:
         return _kernel_for(blocks[i].rows, blocks[i].columns, spikes[i], asm.lanes)
@@ -60,7 +60,7 @@ def matmul(asm: Assembler, group: Group) -> None:
         ):
             matrices = np.stack([asm.value(blocks[i].parameter) for i in same])
             if kernel is not kernels.by_rows:
-                matrices = _panels(matrices.reshape(-1, *shape), asm.lanes)
+                matrices = panels(matrices.reshape(-1, *shape), asm.lanes)
             table[same, 0] = size + matrices.shape[1] * np.arange(len(same))
             packed.append(matrices.ravel())
             size += matrices.size
@@ -77,9 +77,8 @@ def _runs(items: Any, key: Callable[[int], Any]) -> list[tuple[Any, list[int]]]:
     return [(value, list(run)) for value, run in itertools.groupby(items, key)]
 
 
-def _reads_spikes(asm: Assembler, group: Group, columns: np.ndarray) -> np.ndarray:
+def reads_spikes(asm: Assembler, x: LinearMap, columns: np.ndarray) -> np.ndarray:
     """For each block, whether its input is made of spikes alone."""
-    x = group.inputs["x"]
     dense = np.zeros(x.size, bool)
     for terms in x.terms:
         dense[terms.rows] |= terms.buffer not in asm.spiking

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nengo_dl.native import flow_kernels, flow_steps, matrix_steps, neuron_steps
+from nengo_dl.native import (
+    convolution_steps,
+    flow_kernels,
+    flow_steps,
+    matrix_steps,
+    neuron_steps,
+)
 from nengo_dl.native.assembler import Assembler
 from nengo_dl.native.compiling import WIDTH, Kernel
 from nengo_dl.native.map_steps import concatenate, locate
@@ -19,6 +25,7 @@ _STEPS: dict[type, Callable[[Assembler, Group], None]] = {
     kinds.Sum: flow_steps.add_up,
     kinds.Multiply: flow_steps.multiply,
     kinds.Matmul: matrix_steps.matmul,
+    kinds.Convolve: convolution_steps.convolve,
     kinds.Product: matrix_steps.product,
     kinds.Plastic: matrix_steps.plastic,
     kinds.LeastSquares: matrix_steps.least_squares,

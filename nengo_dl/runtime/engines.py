@@ -1,5 +1,6 @@
 """Choosing what executes a run: Numba's kernels, or the ``TensorGraph``."""
 
+import math
 import shutil
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,10 +13,12 @@ from nengo_dl.plan import summary
 from nengo_dl.runtime.recording import period_of
 from nengo_dl.runtime.simulation import Simulation
 
-# Per step. Beyond the first, a GPU is worth its launches; beyond the second, a batch
-# gains more from sharing each large matrix than the graph loses elsewhere.
+# Operations per step, beyond which a GPU is worth its launches.
 _GPU_OPERATIONS = 5 * 10**6
-_SHARED_MATRIX_OPERATIONS = 2 * 10**7
+
+# The native kernels read the weights once per batch element, which is slow once there
+# are too many for the CPU's cache; the graph reads them once per batch.
+_CACHED_WEIGHTS, _LARGE_BATCH = 5 * 10**5, 8
 
 
 class Engine(Protocol):
@@ -61,7 +64,12 @@ def choose(simulation: Simulation) -> Choice:
     if simulation.device is None and operations > _GPU_OPERATIONS and _gpu_present():
         return Choice("graph", "the network is large and there is a GPU")
     products = batch * sum(map(summary.matrix_operations, plan.groups))
-    if batch >= 8 and products > max(_SHARED_MATRIX_OPERATIONS, 0.9 * operations):
+    weights = sum(math.prod(bank.shape) for bank in plan.banks)
+    if (
+        batch >= _LARGE_BATCH
+        and weights > _CACHED_WEIGHTS
+        and products > 0.9 * operations
+    ):
         return Choice("graph", "a large batch shares large matrices")
     return Choice("native", "it is the fastest on a CPU")
 

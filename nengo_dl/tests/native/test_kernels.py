@@ -123,3 +123,36 @@ def test_a_batch_run_in_threads_equals_its_examples(rng):
             single.reset()
             single.run_steps(1000, data={source: row[None]})
             np.testing.assert_array_equal(got, single.data[probe])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_convolutions_match_nengo(seed):
+    rng = np.random.RandomState(seed)
+    with nengo.Network(seed=0) as net:
+        for _ in range(15):
+            rank, last, groups = (
+                rng.randint(1, 3),
+                rng.rand() < 0.5,
+                rng.choice([1, 1, 3]),
+            )
+            channels, filters = groups * rng.choice([1, 2, 18], 2)
+            image = tuple(rng.randint(4, 8, rank))
+            shape = (*image, channels) if last else (channels, *image)
+            options = {
+                "kernel_size": tuple(rng.randint(1, 5, rank)),
+                "strides": tuple(rng.randint(1, 4, rank)),
+                "padding": str(rng.choice(["same", "valid"])),
+                "channels_last": last,
+            }
+            if groups == 1 and rng.rand() < 0.6:
+                conv = nengo.transforms.ConvolutionTranspose(filters, shape, **options)
+            else:
+                conv = nengo.Convolution(filters, shape, groups=groups, **options)
+            neuron_type = (nengo.LIF(), nengo.LIFRate())[rng.randint(2)]
+            source = driven(neuron_type, rng.uniform(0, 60, conv.size_in))
+            target = nengo.Node(size_in=conv.size_out)
+            nengo.Connection(source, target, transform=conv, synapse=None)
+            nengo.Probe(target)
+    data = run(net, 4, "float64")
+    for probe, right in reference(net, 4).items():
+        assert_matches(data[probe], right, 1e-12, probe)
