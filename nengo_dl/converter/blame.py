@@ -81,7 +81,7 @@ def _own_faults(
         )
         yield Finding(
             record,
-            # A wrong curve makes the other two estimates meaningless, so it comes first.
+            # A wrong curve voids the other two estimates, so it comes first.
             math.inf if record.curve_error > LAYER_LIMIT else 0.0,
             "swap_activations",
             f"{record.neuron} has another curve than the activation that it replaces. "
