@@ -33,9 +33,8 @@ def _nengo_build(n_ensembles: int) -> float:
 
 def _ours(n_ensembles: int, engine: str | None) -> dict[str, float]:
     net, builder = random_graph(n_ensembles), _Stopwatch()
-    make = nengo_dl.Simulator
     start = time.perf_counter()
-    with make(net, engine=engine, progress_bar=builder) as sim:
+    with nengo_dl.Simulator(net, engine=engine, progress_bar=builder) as sim:
         sim.step()
         ready_s = time.perf_counter() - start
         warm_s = best_of(3, lambda: sim.run_steps(WARM_STEPS, progress_bar=False))

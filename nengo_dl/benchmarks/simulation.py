@@ -22,7 +22,6 @@ FACTORIES = {**WORKLOADS, STEPPED: WORKLOADS["tiny"], **NETWORKS}
 
 @dataclass(frozen=True)
 class Measured:
-    import_s: float
     first_s: float
     warm_us: float
     peak_mib: float
@@ -31,11 +30,10 @@ class Measured:
 
 def _measure(name: str, ours: bool, engine: str | None) -> Measured:
     net = FACTORIES[name]()
-    start = time.perf_counter()
     make = nengo.Simulator
     if ours:
         make = functools.partial(nengo_dl.Simulator, engine=engine)
-    imported = time.perf_counter()
+    start = time.perf_counter()
 
     with make(net, progress_bar=False) as sim:
 
@@ -49,9 +47,9 @@ def _measure(name: str, ours: bool, engine: str | None) -> Measured:
             return sim.data[net.probe]
 
         output = np.array(run(1000))
-        first_s = time.perf_counter() - imported
+        first_s = time.perf_counter() - start
         warm_us = 1e6 * best_of(REPEATS, lambda: run(WARM_STEPS)) / WARM_STEPS
-    return Measured(imported - start, first_s, warm_us, peak_mib(), output)
+    return Measured(first_s, warm_us, peak_mib(), output)
 
 
 def _in_float64(name: str, engine: str | None) -> np.ndarray:
@@ -76,7 +74,6 @@ def compare(name: str, engine: str | None) -> list[dict[str, Any]]:
         "speedup": peer.warm_us / ours.warm_us,
         "nengo_first_s": peer.first_s,
         "first_s": ours.first_s,
-        "import_s": ours.import_s,
         "nengo_mib": peer.peak_mib,
         "mib": ours.peak_mib,
         "rms_32": float(error),

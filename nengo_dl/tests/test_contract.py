@@ -111,12 +111,7 @@ def check_batch(results, family, case, dtype):
 
 
 CASES = [(family, case) for family, cases in FAMILIES.items() for case in cases]
-RUNS = [
-    (family, case, engine)
-    for engine in ENGINES
-    for family, case in CASES
-    if (family, engine) != ("convolutions", "native")  # it has no such kernel
-]
+RUNS = [(family, case, engine) for engine in ENGINES for family, case in CASES]
 each_run = pytest.mark.parametrize("family, case, engine", RUNS)
 each_dtype = pytest.mark.parametrize("dtype", ["float64", "float32"])
 

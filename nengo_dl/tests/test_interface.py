@@ -132,11 +132,10 @@ import os, sys, warnings
 import nengo, numpy
 before = dict(os.environ), numpy.random.get_state()[1].tolist()
 import nengo_dl
-make = nengo_dl.Simulator
 assert before == (dict(os.environ), numpy.random.get_state()[1].tolist())
 with nengo.Network() as net:
     nengo.Probe(nengo.Ensemble(5, 1))
-with make(net) as sim:
+with nengo_dl.Simulator(net) as sim:
     sim.run_steps(3)
 print([name for name in ("keras", "tensorflow", "jax") if name in sys.modules])
 """
