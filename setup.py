@@ -40,7 +40,7 @@ EXTRAS = {
         "pytest-rng",
         "setuptools<81",
     ],
-    "lint": ["import-linter>=2", "mypy>=2.5,<2.6", "ruff>=0.17,<0.18"],
+    "lint": ["import-linter>=2.18", "mypy>=2.5,<2.6", "ruff>=0.17,<0.18"],
 }
 
 setup(

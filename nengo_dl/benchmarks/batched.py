@@ -5,7 +5,12 @@ import time
 from typing import Any
 
 import nengo_dl
-from nengo_dl.benchmarks.fresh import best_of, in_fresh_process, peak_mib
+from nengo_dl.benchmarks.fresh import (
+    best_of,
+    in_fresh_process,
+    in_peer_process,
+    peak_mib,
+)
 from nengo_dl.benchmarks.jobs import JOBS
 
 
@@ -42,5 +47,5 @@ def _ours(name: str) -> dict[str, float]:
 
 def compare(name: str, engine: str | None) -> list[dict[str, Any]]:
     """One row of figures for the job called ``name``. It always runs on the graph."""
-    peer, ours = in_fresh_process(_by_hand, name), in_fresh_process(_ours, name)
+    peer, ours = in_peer_process(_by_hand, name), in_fresh_process(_ours, name)
     return [{"name": name, **peer, **ours, "ratio": ours["ms"] / peer["by_hand_ms"]}]

@@ -7,7 +7,12 @@ import nengo
 from nengo.utils.progress import Progress, ProgressBar
 
 import nengo_dl
-from nengo_dl.benchmarks.fresh import best_of, in_fresh_process, peak_mib
+from nengo_dl.benchmarks.fresh import (
+    best_of,
+    in_fresh_process,
+    in_peer_process,
+    peak_mib,
+)
 from nengo_dl.benchmarks.irregular import random_graph
 from nengo_dl.benchmarks.workloads import integrator
 
@@ -53,7 +58,7 @@ def by_size(name: str, engine: str | None) -> list[dict[str, Any]]:
         {
             "name": name,
             "ensembles": n,
-            "nengo_build_s": in_fresh_process(_nengo_build, n),
+            "nengo_build_s": in_peer_process(_nengo_build, n),
             **in_fresh_process(_ours, n, engine),
         }
         for n in SIZES[name]

@@ -1,6 +1,7 @@
 """One network in ``nengo.Simulator`` and in ours: time, memory and agreement."""
 
 import functools
+import importlib
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,12 @@ import nengo
 import numpy as np
 
 import nengo_dl
-from nengo_dl.benchmarks.fresh import best_of, in_fresh_process, peak_mib
+from nengo_dl.benchmarks.fresh import (
+    best_of,
+    in_fresh_process,
+    in_peer_process,
+    peak_mib,
+)
 from nengo_dl.benchmarks.irregular import NETWORKS
 from nengo_dl.benchmarks.workloads import WORKLOADS
 
@@ -61,9 +67,13 @@ def _in_float64(name: str, engine: str | None) -> np.ndarray:
     return np.array(sim.data[net.probe])
 
 
+def _import_seconds() -> float:
+    return best_of(1, lambda: importlib.import_module("nengo_dl.simulator"))
+
+
 def compare(name: str, engine: str | None) -> list[dict[str, Any]]:
     """One row of figures for the network called ``name``."""
-    peer = in_fresh_process(_measure, name, False, None)
+    peer = in_peer_process(_measure, name, False, None)
     ours = in_fresh_process(_measure, name, True, engine)
     exact = in_fresh_process(_in_float64, name, engine)
     error = np.linalg.norm(ours.output - peer.output) / np.linalg.norm(peer.output)
@@ -74,6 +84,7 @@ def compare(name: str, engine: str | None) -> list[dict[str, Any]]:
         "speedup": peer.warm_us / ours.warm_us,
         "nengo_first_s": peer.first_s,
         "first_s": ours.first_s,
+        "import_s": in_peer_process(_import_seconds),
         "nengo_mib": peer.peak_mib,
         "mib": ours.peak_mib,
         "rms_32": float(error),

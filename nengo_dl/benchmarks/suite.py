@@ -37,7 +37,7 @@ _SIMULATION = (
     f"us: warm microseconds a step, the best of {simulation.REPEATS} runs of "
     f"{simulation.WARM_STEPS} steps. mib: peak memory.",
     "first_s: from Simulator(net) to the end of one simulated second, with the decoder "
-    "cache off.",
+    "cache off. import_s: importing our simulator after Nengo, not counted in that.",
     "rms_32: our float32 output's error over that second, relative to Nengo's output. "
     f"max_64: the largest error in float64, over {simulation.EXACT_STEPS} steps.",
 )

@@ -15,7 +15,7 @@ def test_a_benchmark_is_measured_beside_nengo(tmp_path, capsys):
     (row,) = json.loads(figures.read_text())["open"]
     assert row["speedup"] == row["nengo_us"] / row["us"] > 0
     assert row["max_64"] < 1e-9 and 0 < row["rms_32"] < 0.05
-    assert 20 < row["mib"] < 20_000
+    assert 20 < row["nengo_mib"] < row["mib"] - 20, "only we should pay for Numba"
     assert f"geometric mean {row['speedup']:.1f}" in capsys.readouterr().out
     assert picture.read_bytes().startswith(b"\x89PNG")
 
