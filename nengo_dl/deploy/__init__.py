@@ -84,7 +84,8 @@ def _check_place(path: Path, format: str) -> None:
         problem = "is a folder, and this format is one file" if path.is_dir() else ""
     elif path.is_dir():
         ours = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
-        others = sorted(p.name for p in path.iterdir() if p.name not in ours)
+        names = {entry.name for entry in path.iterdir()}
+        others = sorted(names - ours if "saved_model.pb" in names else names)
         problem = f"holds {others[0]!r}, which would be lost" if others else ""
     else:
         problem = "is a file, and a SavedModel is a folder" if path.exists() else ""

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nengo.exceptions import ValidationError
 
 from nengo_dl.deploy import saved_model
 from nengo_dl.deploy.stream import Stream, axis, fixed_axis
 from nengo_dl.deploy.target import Check, install_command, installed
-from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
+from nengo_dl.deploy.tracing import check_names, converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
 from nengo_dl.runtime.simulation import Simulation
 
@@ -29,8 +30,15 @@ def export(
     require_tensorflow("for LiteRT")
     import tensorflow as tf
 
+    if simulation.settings.dtype != "float32":
+        raise ValidationError(
+            f"LiteRT's operations are float32, got {simulation.settings.dtype}. Export "
+            "from Simulator(..., dtype='float32'), which loads the same parameters.",
+            attr="Simulator.dtype",
+        )
     batch, n_steps = fixed_axis(batch_size, "batch_size"), axis(n_steps, "n_steps")
     stream = Stream(simulation, inputs, outputs)
+    check_names(stream)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     function = traced(stream, stream.frozen(n_steps), stream.specs(batch, n_steps))
     # Only a SavedModel's signature carries the names of inputs and outputs across.

@@ -9,7 +9,7 @@ from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
 from nengo_dl.runtime.simulation import Simulation
 
-# From this one on, ONNX has the remainder, rounding and bit operations of our kernels.
+# The first with the bit operations that random spikes use.
 _OPSET = 18
 
 
@@ -32,22 +32,23 @@ def export(
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     specs = stream.specs(batch, n_steps)
     # Graph nodes cannot have every name that a label can, so names are put in last.
-    numbered = {f"sim_input_{i}": spec for i, spec in enumerate(specs.values())}
     step, names = stream.frozen(n_steps), []
 
     def body(given: dict[str, Any]) -> dict[str, Any]:
-        results = step(dict(zip(specs, given.values(), strict=True)))
+        results = step(given)
         names[:] = results
         return {f"sim_output_{i}": value for i, value in enumerate(results.values())}
 
-    function = traced(stream, body, numbered)
+    function = traced(stream, body, specs, named=False)
     with converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(
             function, function.input_signature, opset=_OPSET
         )
-        renamed = dict(zip(numbered, specs, strict=True))
+        renamed = {f"sim_input_{i}": name for i, name in enumerate(specs)}
         renamed |= {f"sim_output_{i}": name for i, name in enumerate(names)}
         _rename(model.graph, renamed)
+        for value in (*model.graph.input, *model.graph.output):
+            value.doc_string = stream.labels.get(value.name, "")
         order = {name: i for i, name in enumerate(names)}
         model.graph.output.sort(key=lambda output: order[output.name])
         path.write_bytes(model.SerializeToString())

@@ -9,7 +9,7 @@ import numpy as np
 from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Stream
 from nengo_dl.deploy.target import Check
-from nengo_dl.deploy.tracing import require_tensorflow, traced
+from nengo_dl.deploy.tracing import check_names, require_tensorflow, traced
 from nengo_dl.deploy.train_step import TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier
 from nengo_dl.runtime.simulation import Simulation
@@ -31,6 +31,7 @@ def export(
 
     step = None if train is None else TrainStep(simulation, train, inputs, outputs)
     stream = step.stream if step else Stream(simulation, inputs, outputs)
+    check_names(stream, probes_too=step is not None)
     verifier = Verifier.of(stream, None, None, sample, tolerance)
 
     @tf.function(jit_compile=stream.graph.compile_outside or None, autograph=False)
@@ -60,10 +61,14 @@ def export(
         return [variable.numpy() for variable in loaded.variables]
 
     error = step.check("TensorFlow", train_once, verifier.tolerance)
-    return Check(max(error, check.error or 0), f"{check.note} Its training follows fit.")
+    return Check(
+        max(error, check.error or 0), f"{check.note} Its training follows fit."
+    )
 
 
-def write(path: Path, signatures: dict[str, Any], variables: Sequence[Any] = ()) -> None:
+def write(
+    path: Path, signatures: dict[str, Any], variables: Sequence[Any] = ()
+) -> None:
     """Save functions. Keras' ``variables`` come first among those of the result."""
     import tensorflow as tf
 

@@ -61,7 +61,7 @@ def export(
         results = step(given)
         return [results[name] for name in names]
 
-    _write(path, _lower(stream, body, specs), specs, names)
+    _write(path, _lower(stream, body, specs), specs, names, labels=stream.labels)
     if not installed("iree"):
         return _unchecked()
     with converting("IREE"):
@@ -71,19 +71,26 @@ def export(
 def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
     start = step.values()
     carried = {COUNT: Spec((), "int32")}
-    carried |= {f"sim_variable_{i}": Spec(v.shape, v.dtype.name) for i, v in enumerate(start)}
+    carried |= {
+        f"sim_variable_{i}": Spec(v.shape, v.dtype.name) for i, v in enumerate(start)
+    }
 
     def body(given: Values) -> Any:
         # XLA makes an argument of each variable, in the order of first use, and a result
         # of each that is assigned. Assigning them all first fixes both orders.
         for variable, value in zip(step.variables, start, strict=True):
-            variable.assign(ops.where(ops.equal(given[COUNT], 0), value, variable.value))
+            variable.assign(
+                ops.where(ops.equal(given[COUNT], 0), value, variable.value)
+            )
         return [step(given)[LOSS], given[COUNT] + 1]
 
-    text = _lower(step.stream, body, step.specs | {COUNT: carried[COUNT]}, step.variables)
-    labels = dict(zip(list(carried)[1:], (v.path for v in step.variables), strict=True))
+    text = _lower(
+        step.stream, body, step.specs | {COUNT: carried[COUNT]}, step.variables
+    )
+    paths = dict(zip(list(carried)[1:], (v.path for v in step.variables), strict=True))
     names = [LOSS, *(NEXT + name for name in carried)]
-    _write(path, text, step.specs | carried, names, variables=labels)
+    extra = {"labels": step.stream.labels, "variables": paths}
+    _write(path, text, step.specs | carried, names, **extra)
     if not installed("iree"):
         return _unchecked()
     state = {name: np.zeros(s.shape, s.dtype) for name, s in carried.items()}  # type: ignore[arg-type]
@@ -95,11 +102,16 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
             state.update({name: results[NEXT + name] for name in state})
             return list(state.values())[1:]
 
-        return Check(step.check("IREE", train_once, tolerance), "In IREE it follows fit.")
+        return Check(
+            step.check("IREE", train_once, tolerance), "In IREE it follows fit."
+        )
 
 
 def _lower(
-    stream: Stream, body: Callable[[Values], Any], specs: dict[str, Spec], variables: Any = ()
+    stream: Stream,
+    body: Callable[[Values], Any],
+    specs: dict[str, Spec],
+    variables: Any = (),
 ) -> str:
     zeros = [np.zeros(spec.shape, spec.dtype) for spec in specs.values()]  # type: ignore[arg-type]
     if keras.backend.backend() == "jax":
@@ -109,23 +121,43 @@ def _lower(
             return body(dict(zip(specs, tensors, strict=True)))
 
         return jax.jit(call, keep_unused=True).lower(*zeros).as_text()
-    function = traced(stream, body, specs, xla=True)
-    captured = function.get_concrete_function().captured_inputs
-    if len(captured) != len(variables):
+    import tensorflow as tf
+
+    function = traced(stream, body, specs, named=False)
+    inner = function.get_concrete_function()
+    captured = list(inner.captured_inputs)
+    if sum(tensor.dtype == tf.resource for tensor in captured) != len(variables):
         raise SimulationError(
-            "A TensorNode or a loss uses a TensorFlow tensor or variable from outside, "
-            "which StableHLO cannot hold. Make it a NumPy array or a layer's weight."
+            "A TensorNode, loss or optimizer uses a variable that is not a layer's "
+            "weight, which StableHLO cannot hold. Make it one, or a constant."
         )
+
+    def main(*tensors: Any) -> Any:
+        # Tensors from outside would become arguments, so they are made constants.
+        inner.set_external_captures(
+            [t if t.dtype == tf.resource else tf.constant(t.numpy()) for t in captured]
+        )
+        return inner(*tensors)
+
     with converting("StableHLO"):
-        tensors = map(ops.convert_to_tensor, zeros)
-        return function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
+        compiled = tf.function(main, jit_compile=True, autograph=False)
+        text = compiled.experimental_get_compiler_ir(*map(tf.constant, zeros))(
+            "stablehlo"
+        )
+    # TensorFlow leaves copies in its own dialect. A conversion to the same type is one.
+    return text.replace("= mhlo.copy ", "= stablehlo.convert ")
 
 
 def _write(
     path: Path, text: str, specs: dict[str, Spec], outputs: list[str], **extra: Any
 ) -> None:
     inputs = [{"name": n, "shape": s.shape, "dtype": s.dtype} for n, s in specs.items()]
-    header = {"format": FORMAT, "version": VERSION, "inputs": inputs, "outputs": outputs}
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "inputs": inputs,
+        "outputs": outputs,
+    }
     path.write_text(f"// {json.dumps(header | extra)}\n{text}", encoding="utf-8")
 
 
@@ -142,7 +174,10 @@ def _load(path: Path) -> Runtime:
         text,
         input_type="stablehlo",
         target_backends=["llvm-cpu"],
-        extra_args=["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"],
+        extra_args=[
+            "--iree-llvmcpu-target-cpu=host",
+            "--iree-input-demote-f64-to-f32=false",
+        ],
     )
     module = runtime.load_vm_flatbuffer(binary, driver="local-sync")
 

@@ -1,7 +1,7 @@
 """A simulation as a pure function of named tensors, which tensor runtimes can take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -12,7 +12,7 @@ from nengo.exceptions import SimulationError, ValidationError
 from nengo_dl.backends import Tensor, Values
 from nengo_dl.kernels.stage import STEP
 from nengo_dl.plan import kinds
-from nengo_dl.plan.circuit import Input
+from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.feeds import whole_number
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
@@ -38,13 +38,14 @@ def axis(value: Any, name: str) -> int | None:
     return None if value is None else fixed_axis(value, name)
 
 
-def scratch_copy(simulation: Simulation, outputs: Any, batch: int) -> Simulation:
-    """A copy at time 0 on the CPU, to export and to run without touching the original."""
-    circuit = simulation.circuit
-    probes = choose_outputs(circuit, outputs, "Simulator.export.outputs")
-    # With no owner a probe has no sample_every, which exports ignore as predict does.
-    scratch = simulation.variant(tuple(replace(p, owner=None) for p in probes), batch)
+def scratch_copy(
+    simulation: Simulation, probes: list[Output], batch: int
+) -> Simulation:
+    """A copy at time 0 on the CPU, which can run without touching the original."""
+    scratch = simulation.variant(tuple(probes), batch)
     scratch.device = "/cpu:0"
+    if not simulation.settings.use_loop:
+        scratch.unroll = simulation.unroll
     return scratch
 
 
@@ -55,8 +56,11 @@ class Stream:
     So an export is one file, with no initial values to keep beside it.
     """
 
-    def __init__(self, simulation: Simulation, inputs: Any, outputs: Any, batch: int = 1) -> None:
-        self.simulation = scratch = scratch_copy(simulation, outputs, batch)
+    def __init__(
+        self, simulation: Simulation, inputs: Any, outputs: Any, batch: int = 1
+    ) -> None:
+        probes = choose_outputs(simulation.circuit, outputs, "Simulator.export.outputs")
+        self.simulation = scratch = scratch_copy(simulation, probes, batch)
         self.fed = choose_inputs(scratch.circuit, inputs, "Simulator.export.inputs")
         _refuse_python(scratch, self.fed)
         self.dtype, self.graph = scratch.settings.dtype, scratch.graph
@@ -74,6 +78,12 @@ class Stream:
                 f"an export uses the name {name!r} for its state. Relabel that object.",
                 attr="Simulator.export",
             )
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels of the inputs and probes, by the names that were made from them."""
+        ports = (*self.fed, *self.simulation.circuit.outputs)
+        return {port.name: port.owner.label for port in ports if port.owner.label}
 
     def input_specs(self, batch: int | None, n_steps: int | None) -> dict[str, Spec]:
         """The input nodes, or if nothing else gives the length, ``n_steps``."""
@@ -102,7 +112,11 @@ class Stream:
     def advance(self, packed: Values, given: Values, n_steps: int | None) -> Values:
         """The probes, from the state in ``given`` if it has one, and then the next."""
         packed = keras.tree.map_structure(ops.convert_to_tensor, packed)
-        sized = [given[name] for name in (*(n.name for n in self.fed), STATE) if name in given]
+        sized = [
+            given[name]
+            for name in (*(n.name for n in self.fed), STATE)
+            if name in given
+        ]
         batch = ops.shape(sized[0])[0] if sized else 1
         length = ops.shape(sized[0])[1] if self.fed else given.get(LENGTH, n_steps)
         inputs = self.node_values(given, batch, length)

@@ -1,11 +1,12 @@
 """What the exports that go through TensorFlow share."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
-from nengo.exceptions import NengoException, SimulationError
+from nengo.exceptions import NengoException, SimulationError, ValidationError
 
 from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Spec, Stream
@@ -23,24 +24,43 @@ def require_tensorflow(format: str) -> None:
         )
 
 
+def check_names(stream: Stream, probes_too: bool = False) -> None:
+    """Refuse names that TensorFlow cannot give to the arguments of a signature."""
+    circuit, taken = stream.simulation.circuit, {"self"}
+    for port in (*stream.fed, *(circuit.outputs if probes_too else ())):
+        identifier = re.sub(r"\W", "_", port.name)
+        if identifier in taken or not re.fullmatch(r"[A-Za-z0-9.].*(?<!/)", port.name):
+            raise ValidationError(
+                f"{port.owner} has the name {port.name!r}, which a TensorFlow signature "
+                "cannot take. Give it a label that begins and ends with an ASCII letter "
+                "or digit, is not 'self', and differs from others by more than "
+                "punctuation.",
+                attr="Simulator.export.inputs",
+            )
+        taken.add(identifier)
+
+
 def traced(
     stream: Stream,
     body: Callable[[Values], Values],
     specs: dict[str, Spec],
-    xla: bool = False,
+    named: bool = True,
 ) -> Any:
     """
     ``body`` as a ``tf.function`` of one tensor per spec, in order.
 
-    The specs carry the names, which need not be Python identifiers.
+    Its arguments have the names of the specs, or else ``sim_input_0`` and so on.
     """
     import tensorflow as tf
 
     def call(*tensors: Any) -> Values:
         return body(dict(zip(specs, tensors, strict=True)))
 
-    signature = [tf.TensorSpec(s.shape, s.dtype, name) for name, s in specs.items()]
-    function = tf.function(call, signature, jit_compile=xla or None, autograph=False)
+    signature = [
+        tf.TensorSpec(spec.shape, spec.dtype, name if named else f"sim_input_{i}")
+        for i, (name, spec) in enumerate(specs.items())
+    ]
+    function = tf.function(call, signature, autograph=False)
     graph = function.get_concrete_function().graph.as_graph_def()
     nodes = [*graph.node, *(n for f in graph.library.function for n in f.node_def)]
     if any(node.op in _PYTHON for node in nodes):

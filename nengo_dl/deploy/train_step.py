@@ -38,7 +38,9 @@ class TrainStep:
     shared with the original, and ``check`` puts them back.
     """
 
-    def __init__(self, simulation: Simulation, train: Any, inputs: Any, outputs: Any) -> None:
+    def __init__(
+        self, simulation: Simulation, train: Any, inputs: Any, outputs: Any
+    ) -> None:
         if outputs is not None:
             raise ValidationError(
                 "an export that trains has every probe. Leave outputs out.",
@@ -118,8 +120,12 @@ class TrainStep:
             # At its end, fit would replace the parameters with their moving average.
             model.optimizer.finalize_variable_values = lambda variables: None
             self.trainer.fit(
-                self.inputs or None, self.targets, self._steps,
-                epochs=_CHECKED_STEPS, shuffle=False, verbose=0,
+                self.inputs or None,
+                self.targets,
+                self._steps,
+                epochs=_CHECKED_STEPS,
+                shuffle=False,
+                verbose=0,
             )
             return self.values()[: len(model.trainable_variables)]
         finally:
@@ -137,7 +143,9 @@ class TrainStep:
         for _ in range(_CHECKED_STEPS):
             got = step(self.example)
         moved = wrong = 0.0
-        for start, expected, value in zip(self.values(), self._expected, got, strict=False):
+        for start, expected, value in zip(
+            self.values(), self._expected, got, strict=False
+        ):
             rounding = 2 * _CHECKED_STEPS * np.spacing(np.abs(expected))
             excess = np.maximum(np.abs(value - expected) - rounding, 0)
             wrong += float(np.sum(excess, dtype=float))

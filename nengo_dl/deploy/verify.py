@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,9 @@ class Verifier:
         tolerance = checked_tolerance(tolerance, stream.dtype)
         return cls(stream, batch, n_steps, arrays, tolerance)
 
-    def check(self, runtime: str, stream: Runtime, whole: Runtime | None = None) -> Check:
+    def check(
+        self, runtime: str, stream: Runtime, whole: Runtime | None = None
+    ) -> Check:
         """
         Raise unless ``stream``, run in pieces, and ``whole`` agree with the simulator.
 
@@ -73,7 +75,9 @@ class Verifier:
             if typical <= self.tolerance:
                 silent = [name for name, values in expected.items() if not values.any()]
                 note = f"{runtime} ran {sum(pieces)} steps beside the simulator."
-                note += f" {silent} stayed 0: pass sample= to drive them." * bool(silent)
+                note += f" {silent} stayed 0: pass sample= to drive them." * bool(
+                    silent
+                )
                 return Check(max(largest for _, largest, _ in errors), note)
         raise SimulationError(
             f"In {runtime}, probe {name!r} of the export differs from the simulator's by "
@@ -85,8 +89,13 @@ class Verifier:
     def _trials(self, n_steps: int) -> Iterator[tuple[Arrays, Arrays]]:
         stream = self.stream
         batch = self.batch or (2 if stream.fed else 1)
-        reference = scratch_copy(stream.simulation, None, batch)
-        engine, start = engines.make_engine(reference, n_steps), reference.store.get_state()
+        # With no owner a probe has no sample_every, which exports ignore as predict does.
+        probes = [replace(p, owner=None) for p in stream.simulation.circuit.outputs]
+        reference = scratch_copy(stream.simulation, probes, batch)
+        engine, start = (
+            engines.make_engine(reference, n_steps),
+            reference.store.get_state(),
+        )
         for trial in range(_TRIALS):
             inputs = self._inputs(trial, batch, n_steps)
             feeds = [
@@ -98,10 +107,15 @@ class Verifier:
             reference.store.set_state(start)
             reference.store.step = 0
             values = engine.run(feeds, n_steps, n_steps)
-            yield inputs, {
-                probe.name: np.array(value if probe.keep_history else value[:, -1:])
-                for probe, value in zip(reference.circuit.outputs, values, strict=True)
-            }
+            yield (
+                inputs,
+                {
+                    probe.name: np.array(value if probe.keep_history else value[:, -1:])
+                    for probe, value in zip(
+                        reference.circuit.outputs, values, strict=True
+                    )
+                },
+            )
 
     def _inputs(self, trial: int, batch: int, n_steps: int) -> Arrays:
         rng, inputs = np.random.RandomState(trial), {}
@@ -148,7 +162,9 @@ def fed_arrays(stream: Stream, x: Any, option: str) -> Arrays:
             attr=argument,
         )
     if found:
-        check_inputs(stream.simulation, {n.name: a for n, a in found.items()}, None, argument)
+        check_inputs(
+            stream.simulation, {n.name: a for n, a in found.items()}, None, argument
+        )
     return {node.name: found[node].astype(stream.dtype) for node in stream.fed}
 
 
@@ -165,5 +181,7 @@ def _errors(got: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     difference = np.abs(got - expected).max(axis=2) / (np.abs(expected).max() or 1)
     # Steps at which both are silent say nothing.
     active = got.any(axis=2) | expected.any(axis=2)
-    medians = [np.median(d[a]) for d, a in zip(difference, active, strict=True) if a.any()]
+    medians = [
+        np.median(d[a]) for d, a in zip(difference, active, strict=True) if a.any()
+    ]
     return float(max(medians, default=0)), float(difference.max())

@@ -60,7 +60,9 @@ def freeze_params(simulation: "Simulation", objs: Any) -> None:
                 f"of them, got {obj!r}."
             )
         _check_simulated(simulation, obj, "freeze_params")
-        objects += _members(simulation, obj) if isinstance(obj, nengo.Network) else [obj]
+        objects += (
+            _members(simulation, obj) if isinstance(obj, nengo.Network) else [obj]
+        )
     for obj, keywords in _keywords(simulation, objects).items():
         for name, value in keywords.items():
             setattr(obj, name, value)

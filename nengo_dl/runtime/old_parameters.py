@@ -22,7 +22,9 @@ def read_old(
     variables: dict[Field, Any],
 ) -> dict[Field, np.ndarray]:
     """The values in an old file, which was saved with the same trainable settings."""
-    connections = [c for c in simulation.model.params if isinstance(c, nengo.Connection)]
+    connections = [
+        c for c in simulation.model.params if isinstance(c, nengo.Connection)
+    ]
     fed = {conn.post_obj for conn in connections if not conn.solver.weights}
     stored = {
         field: parameter
@@ -41,7 +43,9 @@ def read_old(
             Layer(
                 place,
                 tuple(
-                    f for f in fields if (trains and variables[f].trainable) == trainable
+                    f
+                    for f in fields
+                    if (trains and variables[f].trainable) == trainable
                 ),
                 upstream[place],
             )
@@ -67,7 +71,9 @@ def _upstream(
     for conn in connections:
         # A synapse delays by a step, which leaves the order of its two ends open.
         if conn.synapse is None:
-            pre, post = (getattr(o, "ensemble", o) for o in (conn.pre_obj, conn.post_obj))
+            pre, post = (
+                getattr(o, "ensemble", o) for o in (conn.pre_obj, conn.post_obj)
+            )
             sources[post].append(pre)
 
     def ancestors(node: Any) -> frozenset[str]:

@@ -33,18 +33,11 @@ def save_params(simulation: "Simulation", path: Any, include_state: bool) -> Non
     path = as_path(path, "Simulator.save_params.path")
     if path.suffix.lower() != ".npz":
         path = path.with_name(path.name + ".npz")
-    plan, store = simulation.plan, simulation.store
-    parameters = parameter_fields(plan)
-    current = store.get_many(list(parameters.values()))
-    values = {
-        field: value
-        for (field, parameter), value in zip(parameters.items(), current, strict=True)
-        if worth_saving(plan, parameter, value)
-    }
+    store, values = simulation.store, _nengo_values(simulation)
     values |= {field: v.numpy() for field, v in _layer_fields(simulation).items()}
     extra: dict[str, Any] = {"seeds": _seeds(simulation)}
     if include_state:
-        state = store.get_state()
+        state = store.get_named_state()
         values |= {field: state[n] for field, n in _state_fields(simulation).items()}
         extra["step"] = int(store.step)
     if simulation.trainer is not None and not simulation.trainer.chief:
@@ -68,7 +61,7 @@ def load_params(simulation: "Simulation", path: Any, include_state: bool) -> Non
             values = from_archive(archive, header, fields, simulation.minibatch_size)
         _warn_of_other_seeds(simulation, archive, header["seeds"])
     if step is not None:
-        simulation.store.set_state({name: values[f] for f, name in state.items()})
+        simulation.store.set_named_state({name: values[f] for f, name in state.items()})
         simulation.store.step = step
     simulation.store.set({p: values[f] for f, p in parameters.items() if f in values})
     for field, variable in variables.items():
@@ -77,12 +70,11 @@ def load_params(simulation: "Simulation", path: Any, include_state: bool) -> Non
 
 def list_params(simulation: "Simulation") -> Table:
     """The arrays that ``save_params`` writes, with the object that owns each."""
-    plan = simulation.plan
+    parameters = parameter_fields(simulation.plan)
     trains = not simulation.settings.inference_only
     rows = [
-        (field.name, field.owner, field.shape, parameter.trainable, field.per_example)
-        for field, parameter in parameter_fields(plan).items()
-        if worth_saving(plan, parameter, simulation.store.get(parameter))
+        (f.name, f.owner, f.shape, parameters[f].trainable, f.per_example)
+        for f in _nengo_values(simulation)
     ] + [
         (field.name, field.owner, field.shape, trains and variable.trainable, False)
         for field, variable in _layer_fields(simulation).items()
@@ -108,6 +100,16 @@ def _find(path: Path) -> Path:
     raise FileNotFoundError(errno.ENOENT, "No parameter file", str(candidates[0]))
 
 
+def _nengo_values(simulation: "Simulation") -> dict[Field, np.ndarray]:
+    parameters = parameter_fields(simulation.plan)
+    current = simulation.store.get_many(parameters.values())
+    return {
+        field: value
+        for (field, parameter), value in zip(parameters.items(), current, strict=True)
+        if worth_saving(simulation.plan, parameter, value)
+    }
+
+
 def _layer_fields(simulation: "Simulation") -> dict[Field, Any]:
     # A network without TensorNodes must not pay for importing Keras.
     if not any(getattr(op, "compiled", False) for op in simulation.circuit.operators):
@@ -119,8 +121,8 @@ def _layer_fields(simulation: "Simulation") -> dict[Field, Any]:
 def _state_fields(simulation: "Simulation") -> dict[Field, str]:
     dtype = simulation.settings.dtype
     return {
-        Field(STATE + b.name, (b.size,), dtype, "state", per_example=True): b.name
-        for b in simulation.plan.state
+        Field(STATE + name, (int(span.size),), dtype, "state", per_example=True): name
+        for name, span in simulation.plan.named_state.items()
     }
 
 

@@ -158,7 +158,9 @@ def _find_supplied(wanted: dict[str, Json]) -> dict[str, Any]:
         values = [keras.saving.get_registered_object(k) for k in keys]
         found[key] = next((value for value in values if value is not None), None)
         if found[key] is None:
-            missing.append(f"    {keys[-1]!r}: ...,  # {entry['description']}, in {key}")
+            missing.append(
+                f"    {keys[-1]!r}: ...,  # {entry['description']}, in {key}"
+            )
     if missing:
         raise ValidationError(
             "the network holds Python code, which a file cannot. Supply it again:\n"

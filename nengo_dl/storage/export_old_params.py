@@ -119,7 +119,9 @@ def main(argv=None):
         parser.error(f"{args.script} has no function named {args.function}")
     made = function()
     network = made[0] if isinstance(made, tuple) else made
-    old = args.old if os.path.isfile(args.old + ".npz") else os.path.splitext(args.old)[0]
+    old = (
+        args.old if os.path.isfile(args.old + ".npz") else os.path.splitext(args.old)[0]
+    )
     with nengo_dl.Simulator(network, minibatch_size=args.minibatch_size) as sim:
         sim.load_params(old, include_state=args.include_state)
         print("Wrote", export_params(sim, args.new))

@@ -68,10 +68,16 @@ def from_old_archive(
     assigned = {
         **_by_shape(archive, names[:first], trainable.parameters),
         **_by_order(archive, names[first:second], trainable.layers),
-        **_by_shape(archive, _without_ones(archive, names[second:third], frozen), frozen.parameters),
+        **_by_shape(
+            archive,
+            _without_ones(archive, names[second:third], frozen),
+            frozen.parameters,
+        ),
         **_by_order(archive, names[third:], frozen.layers),
     }
-    return {field: _value(archive, name, field, batch) for field, name in assigned.items()}
+    return {
+        field: _value(archive, name, field, batch) for field, name in assigned.items()
+    }
 
 
 def _refusal(archive: Archive, problem: str) -> SimulationError:
@@ -95,7 +101,10 @@ def _without_ones(archive: Archive, names: list[str], frozen: Half) -> list[str]
         shape = archive.entries[name].shape
         if len(shape) != 1 or shape[0] > _MAX_ONES:
             return False
-        claimed = any(_fits(shape, field) for field in frozen.parameters)
+        claimed = any(
+            _fits(shape, field) and not field.name.endswith(".bias")
+            for field in frozen.parameters
+        )
         return not claimed and bool((archive.read(name) == 1).all())
 
     return [name for name in names if not is_ones(name)]

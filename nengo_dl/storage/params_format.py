@@ -61,7 +61,11 @@ def read_header(archive: Archive) -> dict[str, Any]:
     """The header of a file in our format, once its version is known to be readable."""
     entry = archive.entries.get(HEADER)
     header = None
-    if entry and entry.dtype == np.uint8 and math.prod(entry.shape) <= _MAX_HEADER_BYTES:
+    if (
+        entry
+        and entry.dtype == np.uint8
+        and math.prod(entry.shape) <= _MAX_HEADER_BYTES
+    ):
         text = archive.read(HEADER).tobytes()
         try:
             header = json.loads(text)

@@ -82,7 +82,9 @@ def test_a_trained_model_reloads_in_a_new_process_and_goes_on_training(tmp_path,
     assert_allclose(after, model.predict(x, verbose=0), atol=1e-5)
     with nengo_dl.Simulator(net) as sim:
         sim.load_params(tmp_path / "model.keras")
-        assert not np.allclose(sim.data[pool].bias, sim.model.params[pool].bias, 0, 1e-3)
+        assert not np.allclose(
+            sim.data[pool].bias, sim.model.params[pool].bias, 0, 1e-3
+        )
 
 
 def everything():
@@ -91,7 +93,10 @@ def everything():
         image = nengo.Node(np.zeros(9))
         pools = [
             nengo.Ensemble(9, 1, neuron_type=neurons)
-            for neurons in (nengo.AdaptiveLIF(), nengo.PoissonSpiking(nengo_dl.LeakyReLU()))
+            for neurons in (
+                nengo.AdaptiveLIF(),
+                nengo.PoissonSpiking(nengo_dl.LeakyReLU()),
+            )
         ]
         convolution = nengo.Convolution(1, (3, 3, 1), padding="same")
         sparse = nengo.Sparse((9, 9), [[1, 2], [0, 5]], [0.5, -1])
@@ -123,7 +128,9 @@ def test_a_version_1_file_gives_the_answers_of_its_network():
 def test_a_config_is_json_and_a_newer_one_is_refused():
     config = json.loads(json.dumps(nengo_dl.NetworkLayer(everything()).get_config()))
     again = nengo_dl.NetworkLayer.from_config(config).get_config()
-    assert len(again["graph"]["circuit"]["objects"]) == len(config["graph"]["circuit"]["objects"])
+    assert len(again["graph"]["circuit"]["objects"]) == len(
+        config["graph"]["circuit"]["objects"]
+    )
     config["graph"]["circuit"]["version"] = 2
     with pytest.raises(ValidationError, match="version 2.*Upgrade"):
         nengo_dl.NetworkLayer.from_config(config)

@@ -65,4 +65,6 @@ if __name__ == "__main__":
             inputs = dict(np.load(path.with_suffix(".npz")))
             np.savez(f"{path}.npz", **stream(*load(path), inputs))
             if load is saved_model:
-                np.savez(f"{path}.whole.npz", **load(path, "serving_default")[0](inputs))
+                np.savez(
+                    f"{path}.whole.npz", **load(path, "serving_default")[0](inputs)
+                )

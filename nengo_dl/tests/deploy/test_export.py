@@ -136,7 +136,13 @@ def cases(*rows):
 
 @pytest.mark.parametrize(
     ("make", "format", "options"),
-    list(cases((many_parts, "onnx"), (no_inputs, "saved_model"), (no_state, "litert", "n_steps"))),
+    list(
+        cases(
+            (many_parts, "onnx"),
+            (no_inputs, "saved_model"),
+            (no_state, "litert", "n_steps"),
+        )
+    ),
 )
 def test_an_export_passes_its_check(tmp_path, make, format, options):
     with nengo_dl.Simulator(make()) as sim:
@@ -203,7 +209,9 @@ def unfed(pool):
     nengo.Connection(nengo.Node(np.sin, label='ré"'), pool)
 
 
-@pytest.mark.parametrize("add", [python_node, python_function, noise, hidden_python, unfed])
+@pytest.mark.parametrize(
+    "add", [python_node, python_function, noise, hidden_python, unfed]
+)
 def test_python_in_a_network_is_refused_by_name(tmp_path, add):
     with no_state() as net:
         add(net.ensembles[0])
@@ -218,7 +226,12 @@ def test_python_in_a_network_is_refused_by_name(tmp_path, add):
     [
         ("a", {"format": "tflite"}, ValidationError, "litert.*got 'tflite'"),
         ("a", {"steps": 3}, ValidationError, "steps.*It takes"),
-        ("a", {"format": "litert", "batch_size": None}, ValidationError, "whole number"),
+        (
+            "a",
+            {"format": "litert", "batch_size": None},
+            ValidationError,
+            "whole number",
+        ),
         ("a", {"inputs": "stim"}, ValidationError, r"'stim'.*\['node'\]"),
         ("a", {"sample": np.ones((2, 1))}, ValidationError, "time axis"),
         ("a", {"tolerance": "low"}, ValidationError, "tolerance"),
@@ -235,3 +248,19 @@ def test_bad_arguments_leave_the_disk_as_it_was(tmp_path, name, options, error, 
     with nengo_dl.Simulator(no_state()) as sim, pytest.raises(error, match=text):
         sim.export(tmp_path / name, **options)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["mine", "notes"]
+
+
+@pytest.mark.parametrize("labels", [["名 1"], ["a-b", "a_b"], ["self"]])
+def test_names_that_tensorflow_cannot_take_are_refused_there_only(tmp_path, labels):
+    import onnx
+
+    with nengo.Network() as net:
+        for label in labels:
+            nengo.Probe(nengo.Node([0], label=label))
+    with nengo_dl.Simulator(net) as sim:
+        with pytest.raises(ValidationError, match=f"{labels[-1]}.*Give it a label"):
+            sim.export(tmp_path / "model")
+        model = onnx.load(sim.export(tmp_path / "model", "onnx").path)
+        names = [sim.get_name(node) for node in net.nodes]
+    found = {value.name: value.doc_string for value in model.graph.input}
+    assert found == {**dict(zip(names, labels, strict=True)), "sim_step": ""}

@@ -18,7 +18,7 @@ RATES = {
     "Nadam": 0.05,
     "Adamax": 0.1,
     "Adagrad": 0.5,
-    "Adadelta": 10.0,
+    "Adadelta": 3.0,
 }
 POINTS = np.linspace(-1, 1, 32, dtype="float32").reshape(-1, 1, 1)
 POWERS = POINTS ** np.arange(4, dtype="float32")
@@ -82,7 +82,11 @@ def test_the_exported_step_follows_fit_and_fits_a_cubic(tmp_path, load, optimize
     losses, weights = zip(
         *(step(powers=POWERS, value=CUBIC) for _ in range(50)), strict=True
     )
-    print(optimizer, np.abs(np.subtract(losses, history["loss"])).max(), np.abs(np.array(weights[-1]) - fitted).max())
+    print(
+        optimizer,
+        np.abs(np.subtract(losses, history["loss"])).max(),
+        np.abs(np.array(weights[-1]) - fitted).max(),
+    )  # PRINT
     assert_allclose(losses, history["loss"], atol=1e-4, rtol=0)
     assert_allclose(np.array(weights[-1]), fitted, atol=1e-4, rtol=0)
     best = min(step(powers=POWERS, value=CUBIC)[0] for _ in range(1000))
@@ -107,7 +111,9 @@ def test_training_through_time_and_layers_leaves_the_simulator_alone(
     train = rng.uniform(-1, 1, (4, 6, 2)), rng.randint(3, size=(4, 6, 1))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     with nengo_dl.Simulator(net) as sim:
-        sim.compile(keras.optimizers.SGD(1e-3, 0.9, clipnorm=1, use_ema=True), loss=loss)
+        sim.compile(
+            keras.optimizers.SGD(1e-3, 0.9, clipnorm=1, use_ema=True), loss=loss
+        )
         before = sim.keras_model.get_weights()
         with pytest.raises(ValidationError, match="targets of shape"):
             sim.export(tmp_path / "m", format, train=(train[0], np.ones(4)))

@@ -89,7 +89,7 @@ def test_every_kind_of_transform_comes_back_with_the_same_answers(tmp_path):
 
 
 def test_the_listing_names_the_arrays_of_a_file_that_needs_no_pickle(saved):
-    with nengo_dl.Simulator(channel(label="ré\"seau")) as sim:
+    with nengo_dl.Simulator(channel(label='ré"seau')) as sim:
         table = sim.list_params()
     shapes = dict(zip(table.column("name"), table.column("shape"), strict=True))
     assert shapes == {
@@ -104,12 +104,13 @@ def test_the_listing_names_the_arrays_of_a_file_that_needs_no_pickle(saved):
 
 
 def test_a_version_1_file_still_loads():
-    net = channel()
+    net = channel(nengo.LIF())
     with nengo_dl.Simulator(net) as sim:
         perturb(sim)
         expected = values(sim, net)
         sim.reset()
-        sim.load_params(DATA / "params_v1")
+        sim.load_params(DATA / "params_v1", include_state=True)
+        assert sim.n_steps == 5
         assert_allclose(values(sim, net), expected, rtol=1e-4)
 
 
@@ -216,7 +217,9 @@ def test_layers_weights_load_from_our_file_and_from_keras_checkpoints(tmp_path, 
     x, net = rng.randn(4, 2, 3), layered(0)
     checkpoints = [
         keras.callbacks.ModelCheckpoint(tmp_path / "a.keras"),
-        keras.callbacks.ModelCheckpoint(tmp_path / "b.weights.h5", save_weights_only=True),
+        keras.callbacks.ModelCheckpoint(
+            tmp_path / "b.weights.h5", save_weights_only=True
+        ),
     ]
     with nengo_dl.Simulator(net, minibatch_size=4) as sim:
         sim.compile("adam", loss="mse")

@@ -79,7 +79,10 @@ def test_equal_shapes_and_possible_stacks_are_never_guessed(tmp_path):
     with transforms(True, 3, 3) as sim, pytest.raises(SimulationError, match=" or "):
         sim.load_params(tmp_path / "two")
     np.savez(tmp_path / "one", np.zeros((3, 2)))
-    with transforms(False, 3, 1, 2) as sim, pytest.raises(SimulationError, match="stack"):
+    with (
+        transforms(False, 3, 1, 2) as sim,
+        pytest.raises(SimulationError, match="stack"),
+    ):
         sim.load_params(tmp_path / "one")
     with transforms(False, 3, 2) as sim:
         sim.load_params(tmp_path / "one")
@@ -94,7 +97,8 @@ def test_layers_are_ordered_by_data_flow_and_only_where_that_is_known(
     with nengo.Network() as net:
         source = nengo.Node([1, 2])
         late, early = (
-            nengo_dl.TensorNode(layer, shape_in=(2,), pass_time=False) for layer in layers
+            nengo_dl.TensorNode(layer, shape_in=(2,), pass_time=False)
+            for layer in layers
         )
         nengo.Connection(source, early, synapse=None)
         pre = source if arrangement == "parallel" else early
@@ -119,7 +123,10 @@ def test_the_script_writes_what_save_params_does(tmp_path, make):
     with nengo_dl.Simulator(make(), minibatch_size=2) as sim:
         sim.load_params(tmp_path / "script")
         sim.save_params(tmp_path / "again")
-    with np.load(tmp_path / "ours.npz") as ours, np.load(tmp_path / "again.npz") as again:
+    with (
+        np.load(tmp_path / "ours.npz") as ours,
+        np.load(tmp_path / "again.npz") as again,
+    ):
         assert set(ours) == set(again)
         for name in set(ours) - {"header"}:
             assert_array_equal(again[name], ours[name])
@@ -139,3 +146,27 @@ def test_the_script_converts_a_file_and_never_overwrites_one(tmp_path):
     expected = np.load(DATA / "one_ensemble.expected.npy")
     assert_allclose(sim.data[net.probes[0]], expected, atol=1e-5)
     ast.parse(SCRIPT.read_text(), feature_version=(3, 8))
+
+
+@pytest.mark.parametrize("filters", [(2,), (2, 4)])
+def test_a_converted_convolutional_network_loads_from_the_old_layout(
+    tmp_path, rng, filters
+):
+    """This file is made here, in the order that the old Converter was seen to write."""
+    layers = [keras.layers.Conv2D(n, 3, activation="relu") for n in filters]
+    x = image = keras.Input((6, 6, 1))
+    for layer in (*layers, keras.layers.Flatten(), dense := keras.layers.Dense(3)):
+        x = layer(x)
+    model = keras.Model(image, x)
+    converter = nengo_dl.Converter(model)
+    model.set_weights([rng.uniform(-1, 1, w.shape) for w in model.get_weights()])
+    kernels, biases = zip(*(layer.get_weights() for layer in layers[::-1]), strict=True)
+    ones = np.ones(sum(np.prod(layer.output.shape[1:]) for layer in layers))
+    weights, bias = dense.get_weights()
+    columns = [b[:, None] for b in (bias, *biases)]
+    np.savez(tmp_path / "old", weights.T, *kernels, *columns, ones)
+    images = rng.uniform(-1, 1, (1, 6, 6, 1))
+    with nengo_dl.Simulator(converter.net) as sim:
+        sim.load_params(tmp_path / "old")
+        sim.step(data={converter.inputs[image]: images.reshape(1, 1, -1)})
+    assert_allclose(sim.data[converter.outputs[x]], model(images), atol=1e-5)
