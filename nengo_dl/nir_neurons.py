@@ -90,7 +90,7 @@ class _WholeSteps(nengo.neurons.NeuronType):
 
 class NirIF(_WholeSteps):
     """
-    NIR's integrate-and-fire neuron: ``v' = J``, with a spike and ``v = 0`` at ``v > 1``.
+    NIR's neuron without a leak: ``v' = J``, with a spike and ``v = 0`` at ``v > 1``.
 
     Unlike ``nengo.SpikingRectifiedLinear``, it loses the overshoot, fires at most once
     a step, and lets the voltage go negative. The arguments are those of ``NirLIF``.

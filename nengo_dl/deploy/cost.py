@@ -9,8 +9,17 @@ import numpy as np
 from nengo.exceptions import ValidationError
 
 from nengo_dl.deploy import stages, trial
-from nengo_dl.deploy.wiring import Link, Wiring, has_neurons, owner, read_wiring
+from nengo_dl.deploy.wiring import (
+    Link,
+    Wiring,
+    has_neurons,
+    is_constant,
+    owner,
+    passes_through,
+    read_wiring,
+)
 from nengo_dl.runtime.feeds import check_inputs
+from nengo_dl.runtime.ports import choose_inputs
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.tables import Table
 
@@ -58,8 +67,10 @@ def cost_report(
     data, n_examples, n_steps = check_inputs(
         simulation, x, n_steps, "Simulator.cost_report.x"
     )
-    wiring = read_wiring(simulation, [port.owner for port in data])
-    units = [*wiring.inputs.values(), *wiring.ensembles, *wiring.nodes]
+    inputs = dict.fromkeys([*choose_inputs(simulation.circuit, None, "x"), *data])
+    wiring = read_wiring(simulation, list(inputs), simulation.circuit.outputs)
+    units = [*wiring.inputs.values(), *wiring.ensembles]
+    units += [node for node in wiring.nodes if not is_constant(node)]
     units = [unit for unit in units if has_neurons(unit) or _links_from(wiring, unit)]
     events = _count(simulation, wiring, units, data, (n_examples, n_steps))
     seconds = n_steps * simulation.circuit.dt
@@ -78,7 +89,9 @@ def cost_report(
         f"{energy_per_update:g} J per neuron update, {energy_per_multiply:g} J per "
         "multiply, and nothing for idle power or for input and output."
     ]
-    if hidden := [wiring.name(n) for n in wiring.nodes if n.size_in and n.output]:
+    if hidden := [
+        wiring.name(n) for n in wiring.nodes if n.size_in and not passes_through(n)
+    ]:
         notes.append(f"The work inside {', '.join(hidden)} is not counted.")
     title = f"Cost per example: the mean of {n_examples}, each of {n_steps} steps"
     return Table(title, COLUMNS, rows, notes)

@@ -1,11 +1,13 @@
-"""Runs a simulator's current network on the side, leaving its state and probes alone."""
+"""Runs a simulator's network on the side, leaving its state and probes alone."""
 
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from nengo.builder import Signal
+from nengo.exceptions import ValidationError
 
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.feeds import check_inputs
@@ -23,7 +25,7 @@ def pieces(
     shape: tuple[int, int],
 ) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
     """
-    The values of ``signals`` for ``shape`` = (examples, steps), a bounded part at a time.
+    The values of ``signals`` for ``shape`` = (examples, steps), a part at a time.
 
     Each example starts from the initial state. A part comes after its examples and its
     steps, as slices.
@@ -48,33 +50,47 @@ def pieces(
             recording.clear()
 
 
-def probed(simulation: Simulation, data: Data) -> dict[str, np.ndarray]:
-    """Every step of every probe, by name, as (examples, steps, size)."""
-    ports, shape = simulation.circuit.outputs, next(iter(data.values())).shape[:2]
-    results = [np.empty((*shape, port.signal.size)) for port in ports]
-    signals = [port.signal for port in ports]
+def probed(
+    simulation: Simulation, data: Data, probes: Sequence[Output]
+) -> list[np.ndarray]:
+    """Every step of each probe, as (examples, steps, size)."""
+    shape = next(iter(data.values())).shape[:2]
+    results = [np.empty((*shape, probe.signal.size)) for probe in probes]
+    signals = [probe.signal for probe in probes]
     for rows, steps, values in pieces(simulation, signals, data, shape):
         for result, value in zip(results, values, strict=True):
             result[rows, steps] = value
-    return {port.name: result for port, result in zip(ports, results, strict=True)}
+    return results
 
 
-def sample_data(simulation: Simulation, x: Any, names: Sequence[str]) -> Data:
+def sample_data(simulation: Simulation, sample: Any, inputs: Sequence[Input]) -> Data:
     """
-    Data for checking an export: ``x``, and for other named inputs, seeded values.
+    Data for checking an export: ``sample``, and seeded values for the other ``inputs``.
 
     Those are between 0 and 1 and are held throughout an example, so that spikes add up.
     """
+    argument = "Simulator.export.sample"
     data, shape = {}, (4, 100)
-    if x is not None:
-        data, *counts = check_inputs(simulation, x, None, "Simulator.export.x")
+    if sample is not None:
+        data, *counts = check_inputs(simulation, sample, None, argument)
         shape = counts[0], counts[1]
+    if stray := [port.owner for port in data if port not in inputs]:
+        message = f"{stray[0]} is not an input of the export. List it in inputs=[...]."
+        raise ValidationError(message, attr=argument)
     rng = np.random.RandomState(0)
-    for port in simulation.circuit.inputs:
-        if port.name in names and port.size and port not in data:
+    for port in inputs:
+        if port not in data:
             values = rng.uniform(size=(shape[0], 1, port.size))
             data[port] = np.broadcast_to(values, (*shape, port.size))
     return data
+
+
+def checked_tolerance(tolerance: Any) -> float:
+    """A bound on ``difference``."""
+    if not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+        message = f"expected a fraction of at least 0, got {tolerance!r}."
+        raise ValidationError(message, attr="Simulator.export.tolerance")
+    return float(tolerance)
 
 
 def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

@@ -7,17 +7,17 @@ chip has. They are folded into the links and the biases, which changes no result
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import nengo
 import numpy as np
 from nengo.ensemble import Neurons
-from nengo.exceptions import ValidationError
 from scipy import sparse
 
 from nengo_dl.deploy import stages
+from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.freeze import frozen_copy
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ class Link:
     A source that is an Ensemble in spiking or rate mode stands for its neurons' output,
     and the stages begin with decoders. A target that is an Ensemble stands for its
     represented value, and one that is Neurons for their input before the gain.
-    ``origin`` is the last connection or probe on the way. If it has a Python function or
-    a learning rule, it is the only one, and the stages mean nothing.
+    ``origin`` is the last connection or probe on the way. If it has a Python function
+    or a learning rule, it is the only one, and the stages mean nothing.
     """
 
     source: Any
@@ -59,6 +59,12 @@ class Link:
         """Whether it is a fixed linear map."""
         return not (self.calls_python or self.learns)
 
+    def constant(self) -> np.ndarray | None:
+        """What it brings at every step, if that never changes while nothing is fed."""
+        if is_constant(self.source) and self.linear and self.synapse is None:
+            return stages.product(self.stages) @ self.source.output.ravel()
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Wiring:
@@ -66,7 +72,7 @@ class Wiring:
     The objects are frozen copies; ``originals`` gives the user's own for each.
 
     ``inputs`` and ``probes`` are by name. ``nodes`` has the other nodes that are left:
-    those that compute, and pass-through nodes between two synapses or on a loop.
+    constants, those that compute, and those between two synapses or on a loop.
     A probe on anything but a node or a decoded value has no link.
     """
 
@@ -107,6 +113,11 @@ def passes_through(obj: Any) -> bool:
     return type(obj) is nengo.Node and obj.output is None and obj.size_in > 0
 
 
+def is_constant(obj: Any) -> bool:
+    """Whether ``obj`` is a node with a fixed output."""
+    return isinstance(obj, nengo.Node) and isinstance(obj.output, np.ndarray)
+
+
 def to_current(target: Any) -> sparse.csr_matrix:
     """The matrix from what a link brings to an ensemble, to its neurons' current."""
     ensemble = owner(target)
@@ -116,60 +127,36 @@ def to_current(target: Any) -> sparse.csr_matrix:
     return sparse.csr_matrix(ensemble.encoders * (gain[:, None] / ensemble.radius))
 
 
-def read_wiring(simulation: "Simulation", inputs: Iterable[Any] = ()) -> Wiring:
+def read_wiring(
+    simulation: "Simulation", inputs: Sequence[Input], outputs: Sequence[Output]
+) -> Wiring:
     """
-    The wiring of the simulated network, with its current parameters.
+    The wiring from ``inputs`` to ``outputs``, with the current parameters.
 
-    An input node whose output is constant and not zero, and that feeds no synapse, is a
-    source of biases, unless it is among ``inputs`` or no other input would be left.
+    Another input node keeps its own output. If that is constant, what it sends to
+    neurons through no synapse joins their biases.
     """
     network, copies = frozen_copy(simulation)
-    ports = {port.name: copies[port.owner] for port in simulation.circuit.inputs}
-    probes = {port.name: copies[port.owner] for port in simulation.circuit.outputs}
+    ports = {port.name: copies[port.owner] for port in inputs}
+    probes = {port.name: copies[port.owner] for port in outputs}
     links = [_from_connection(conn) for conn in network.all_connections]
     links += [link for probe in probes.values() if (link := _from_probe(probe))]
     links = _bypassed(links, list(filter(passes_through, network.all_nodes)))
 
-    fed = {copies[node] for node in listed_inputs(simulation, inputs)}
-    constants = [n for n in ports.values() if n not in fed and _is_bias(n, links)]
-    constants = constants[len(constants) == len(ports) :]
+    nodes = [node for node in network.all_nodes if node not in ports.values()]
     ensembles = network.all_ensembles
     biases = {e: np.array(e.bias, float) for e in ensembles if has_neurons(e)}
-    for link in [k for k in links if k.source in constants and has_neurons(k.target)]:
-        value = stages.product(link.stages) @ link.source.output.ravel()
-        biases[owner(link.target)] += to_current(link.target) @ value
-        links.remove(link)
+    for link in [k for k in links if has_neurons(k.target) and k.source in nodes]:
+        if (value := link.constant()) is not None:
+            biases[owner(link.target)] += to_current(link.target) @ value
+            links.remove(link)
 
     linked = {end for link in links for end in (link.source, link.target)}
-    inner = [n for n in network.all_nodes if n in linked or not passes_through(n)]
-    ports = {name: node for name, node in ports.items() if node not in constants}
-    inner = [n for n in inner if n in linked or n not in constants]
-    nodes = [node for node in inner if node not in ports.values()]
+    nodes = [
+        n for n in nodes if n in linked or not (passes_through(n) or is_constant(n))
+    ]
     originals = {copy: original for original, copy in copies.items()}
     return Wiring(ports, nodes, ensembles, probes, links, biases, originals)
-
-
-def listed_inputs(simulation: "Simulation", inputs: Any) -> list[nengo.Node]:
-    """The input nodes that an ``inputs`` option lists, as objects or by name."""
-    known = {k: p.owner for p in simulation.circuit.inputs for k in (p.name, p.owner)}
-    inputs = inputs if isinstance(inputs, (list, tuple, set)) else [inputs]
-    for node in inputs:
-        if not isinstance(node, (str, nengo.Node)) or node not in known:
-            names = [port.name for port in simulation.circuit.inputs]
-            raise ValidationError(
-                f"expected input nodes of the network, or their names {names}, got "
-                f"{node!r}.",
-                attr="inputs",
-            )
-    return [known[node] for node in inputs]
-
-
-def _is_bias(node: nengo.Node, links: list[Link]) -> bool:
-    return (
-        isinstance(node.output, np.ndarray)
-        and bool(node.output.any())
-        and all(k.linear and k.synapse is None for k in links if k.source is node)
-    )
 
 
 def _from_connection(conn: nengo.Connection) -> Link:

@@ -1,12 +1,12 @@
 """Loihi, through nengo-loihi: ``check_loihi`` and ``export``."""
 
-import numbers
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,9 @@ from nengo_dl.deploy.loihi import check, cores
 from nengo_dl.deploy.loihi.network import build_network
 from nengo_dl.deploy.loihi.placement import Placement, place
 from nengo_dl.deploy.target import Check, require
-from nengo_dl.deploy.wiring import listed_inputs, read_wiring
+from nengo_dl.deploy.wiring import read_wiring
+from nengo_dl.plan.circuit import Input, Output
+from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.tables import Table
 
@@ -27,27 +29,43 @@ __all__ = ["check_loihi", "export"]
 EMULATOR_PACKAGES = ("nengo-loihi==1.1.0", "nengo==4.1.0", "numpy<2")
 
 
-def _examine(
-    simulation: Simulation, fed: list[Any]
-) -> tuple[Placement, list[cores.Layer], list[check.Finding]]:
-    placement = place(read_wiring(simulation, fed), simulation.network.config)
+@dataclass(frozen=True, eq=False)
+class _Survey:
+    """A network as it would go to the chip. The ``blank`` nodes lose their outputs."""
+
+    inputs: list[Input]
+    outputs: list[Output]
+    blank: list[Any]
+    placement: Placement
+    layers: list[cores.Layer]
+    findings: list[check.Finding]
+
+
+def _survey(simulation: Simulation, inputs: Any, outputs: Any, method: str) -> _Survey:
+    circuit = simulation.circuit
+    fed = choose_inputs(circuit, inputs, f"Simulator.{method}.inputs")
+    probes = list(circuit.outputs)
+    if outputs is not None:
+        probes = choose_outputs(circuit, outputs, f"Simulator.{method}.outputs")
+    wiring = read_wiring(simulation, fed, probes)
+    blank = [] if inputs is None else list(wiring.inputs.values())
+    placement = place(wiring, simulation.network.config)
     layers = cores.lay_out(placement)
-    dt = simulation.circuit.dt
-    return (
-        placement,
-        layers,
-        check.findings(placement, layers, simulation.settings, dt, fed),
-    )
+    found = check.findings(placement, layers, circuit.settings, circuit.dt, blank)
+    return _Survey(fed, probes, blank, placement, layers, found)
 
 
-def check_loihi(simulation: Simulation, *, inputs: Any = ()) -> Table:
+def check_loihi(
+    simulation: Simulation, *, inputs: Any = None, outputs: Any = None
+) -> Table:
     """
     What the chip cannot take, and what it would run differently, with remedies.
 
     The table has no rows if all is well. Its notes say how each layer is split among
-    cores. ``inputs`` is as in the export. This does not need nengo-loihi.
+    cores. The options are as in the export. This does not need nengo-loihi.
     """
-    placement, layers, found = _examine(simulation, listed_inputs(simulation, inputs))
+    survey = _survey(simulation, inputs, outputs, "check_loihi")
+    placement, layers, found = survey.placement, survey.layers, survey.findings
     name = placement.wiring.name
     rows = [(f.level, name(f.obj), f.problem, f.remedy) for f in found]
     notes = [
@@ -68,35 +86,35 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = (),
+    inputs: Any = None,
+    outputs: Any = None,
     emulator: Any = None,
-    x: Any = None,
+    sample: Any = None,
     tolerance: float = 0.25,
 ) -> Check:
     """
     Write a pickled network that loads with Nengo and nengo-loihi alone.
 
-    ``inputs`` lists nodes that will be fed: they are written with an output of zero.
-    ``emulator`` is a Python with nengo-loihi and NumPy 1. There the file is run on
-    ``x``, or on seeded values, and refused if its error is above ``tolerance``.
+    Nodes listed in ``inputs`` are written with an output of zero. ``emulator`` is a
+    Python with nengo-loihi and NumPy 1. There the file is run on ``sample``, or on
+    seeded values, and refused if its error is above ``tolerance``.
     """
     nengo_loihi = require("nengo_loihi", "loihi")
-    if not isinstance(tolerance, numbers.Real) or not tolerance >= 0:
-        message = f"expected a fraction of at least 0, got {tolerance!r}."
-        raise ValidationError(message, attr="Simulator.export.tolerance")
+    tolerance = trial.checked_tolerance(tolerance)
     if emulator is None and np.lib.NumpyVersion(np.__version__) < "2.0.0":
         emulator = sys.executable
-    if emulator is None and x is not None:
+    if emulator is None and sample is not None:
         message = "is for the run in the emulator. Pass emulator=... too."
-        raise ValidationError(message, attr="Simulator.export.x")
-    fed = listed_inputs(simulation, inputs)
-    fed += [port.owner for port in trial.sample_data(simulation, x, ())]
-    placement, layers, found = _examine(simulation, fed)
-    _report(placement, found)
-    network = build_network(placement, layers, fed, nengo_loihi)
+        raise ValidationError(message, attr="Simulator.export.sample")
+    survey = _survey(simulation, inputs, outputs, "export")
+    data = trial.sample_data(simulation, sample, survey.inputs)
+    _report(survey.placement, survey.findings)
+    network = build_network(survey.placement, survey.layers, survey.blank, nengo_loihi)
     network.dt = simulation.circuit.dt
     # Protocol 5 names modules that NumPy 1 lacks.
     path.write_bytes(pickle.dumps(network, protocol=4))
+    if not (survey.inputs and survey.outputs):
+        return Check(None, "a comparison needs an input node and a probe.")
     if emulator is None:
         packages = " ".join(f'"{package}"' for package in EMULATOR_PACKAGES)
         return Check(
@@ -104,12 +122,16 @@ def export(
             "Loihi's emulator needs NumPy 1. In an environment of its own, run pip "
             f"install {packages}, and pass its Python as emulator=...",
         )
-    error = _measure(simulation, network, path, emulator, x)
+    # The emulator cannot be reset, so both sides see the examples one after another.
+    data = {port: array.reshape(1, -1, port.size) for port, array in data.items()}
+    actual = emulate(emulator, path, {port.name: x[0] for port, x in data.items()})
+    expected = trial.probed(simulation, data, survey.outputs)
+    error = trial.difference([values[None] for values in actual], expected)
     if not error <= tolerance:
         raise SimulationError(
             f"Loihi's emulator differs from the simulator by {error:.0%}, so nothing "
             "was written. Follow the remedies of sim.check_loihi(), check on real data "
-            f"with x=..., or accept more than tolerance={tolerance}."
+            f"with sample=..., or accept more than tolerance={tolerance}."
         )
     return Check(error, "the file was run in nengo-loihi's emulator")
 
@@ -125,24 +147,6 @@ def _report(placement: Placement, found: list[check.Finding]) -> None:
         raise ValidationError(message, attr="Simulator.export")
     if shown:
         warnings.warn("Loihi will give other results:" + "".join(lines), stacklevel=5)
-
-
-def _measure(
-    simulation: Simulation, network: Any, path: Path, python: Any, x: Any
-) -> float:
-    """The emulator cannot be reset, so both sides see the examples one after another."""
-    data = trial.sample_data(simulation, x, list(network.inputs))
-    if not data:
-        message = (
-            "needs an input node to drive the comparison. Add one, or leave it out."
-        )
-        raise ValidationError(message, attr="Simulator.export.emulator")
-    data = {port: array.reshape(1, -1, port.size) for port, array in data.items()}
-    actual = emulate(
-        python, path, {port.name: array[0] for port, array in data.items()}
-    )
-    expected = trial.probed(simulation, data)
-    return trial.difference([a[None] for a in actual], list(expected.values()))
 
 
 def emulate(python: Any, path: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -59,7 +59,7 @@ def _portable(obj: Any, what: str, value: Any, remedy: str) -> Iterator[Finding]
         yield _error(obj, problem, remedy)
 
 
-def _check_nodes(placement: Placement, fed: list[Any]) -> Iterator[Finding]:
+def _check_nodes(placement: Placement, blank: list[Any]) -> Iterator[Finding]:
     wiring = placement.wiring
     for node in [*wiring.inputs.values(), *wiring.nodes]:
         remedy = "use a constant, a Process, or a function from a module of its own"
@@ -68,7 +68,7 @@ def _check_nodes(placement: Placement, fed: list[Any]) -> Iterator[Finding]:
             yield _error(node, "a TensorNode needs Keras", remedy)
         elif node.size_in:
             yield from _portable(node, "output", node.output, remedy)
-        elif wiring.originals[node] not in fed:
+        elif node not in blank:
             remedy += ", or list it in inputs=[...] and set its output after loading"
             yield from _portable(node, "output", node.output, remedy)
 
@@ -231,11 +231,11 @@ def findings(
     layers: list[cores.Layer],
     settings: Settings,
     dt: float,
-    fed: list[Any],
+    blank: list[Any],
 ) -> list[Finding]:
-    """All of them, errors first. The outputs of the ``fed`` nodes are not exported."""
+    """All of them, errors first. The ``blank`` nodes' outputs are not exported."""
     wiring = placement.wiring
-    checks = [_check_nodes(placement, fed)]
+    checks = [_check_nodes(placement, blank)]
     checks += [
         _check_ensemble(placement, e) for e in wiring.ensembles if has_neurons(e)
     ]

@@ -251,12 +251,12 @@ def _decoding_layer(placement: Placement, link: Link) -> Layer | None:
 
 
 def lay_out(placement: Placement) -> list[Layer]:
-    """Everything on the chip. A layer that no split can fit has an ``excess`` over 1."""
+    """All that is on the chip. A layer that cannot fit has an ``excess`` over 1."""
     layers = [_ensemble_layer(placement, ensemble) for ensemble in placement.chip]
     layers += filter(
         None, (_decoding_layer(placement, k) for k in placement.wiring.links)
     )
     # Splitting a layer multiplies the axons that leave those before it.
-    while any([_fit(layer, layers) for layer in reversed(layers)]):
+    while sum(_fit(layer, layers) for layer in reversed(layers)):
         pass
     return layers

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 
 
 def build_network(
-    placement: Placement, layers: list[Layer], fed: list[Any], nengo_loihi: ModuleType
+    placement: Placement, layers: list[Layer], blank: list[Any], nengo_loihi: ModuleType
 ) -> nengo.Network:
     """A flat network, with its ``inputs`` and ``outputs`` by name."""
     wiring = placement.wiring
@@ -27,7 +27,7 @@ def build_network(
     with nengo.Network(seed=0, add_to_container=False) as network:
         nengo_loihi.add_params(network)
         for node in [*wiring.inputs.values(), *wiring.nodes]:
-            made[node] = _node(node, blank=wiring.originals[node] in fed)
+            made[node] = _node(node, node in blank)
         for ens in wiring.ensembles:
             made[ens] = _ensemble(ens, wiring.biases.get(ens))
             made[ens.neurons] = made[ens].neurons

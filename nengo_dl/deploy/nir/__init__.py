@@ -1,5 +1,6 @@
 """The Neuromorphic Intermediate Representation: ``export`` and ``from_nir``."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,11 @@ from nengo_dl.deploy.nir import limits
 from nengo_dl.deploy.nir.read import from_nir
 from nengo_dl.deploy.nir.write import GraphWriter, needed_units
 from nengo_dl.deploy.target import Check, require
-from nengo_dl.deploy.wiring import Wiring, listed_inputs, read_wiring
+from nengo_dl.deploy.wiring import Wiring, read_wiring
+from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 
 __all__ = ["export", "from_nir"]
-
-# Rounding can move a spike by a step, and a recurrent network then drifts apart.
-_TOLERANCE = 0.02
 
 
 def export(
@@ -26,42 +25,54 @@ def export(
     path: Path,
     *,
     approximate: bool = False,
-    inputs: Any = (),
-    x: Any = None,
+    inputs: Any = None,
+    outputs: Any = None,
+    sample: Any = None,
+    tolerance: float | None = None,
 ) -> Check:
     """
-    Write a NIR graph, and run what was written on ``x``, or on seeded values.
+    Write a NIR graph, and run what was written on ``sample``, or on seeded values.
 
-    ``approximate`` leaves out what NIR lacks, where there is something near to it.
-    ``inputs`` lists constant nodes that are to be inputs, and not biases.
+    ``approximate`` leaves out what NIR lacks, where there is something near to it. Then
+    there is no ``tolerance`` by default. Otherwise it is 0.02, since rounding can move
+    a spike by a step, and a recurrent network then drifts.
     """
-    nir = require("nir", "nir")
-    fed = listed_inputs(simulation, inputs)
-    fed += [port.owner for port in trial.sample_data(simulation, x, ())]
-    wiring, dt = read_wiring(simulation, fed), simulation.circuit.dt
-    left_out = _check_expressible(wiring, dt, approximate)
-    writer = GraphWriter(nir, wiring, dt, simulation.settings.dtype, approximate)
+    nir, circuit = require("nir", "nir"), simulation.circuit
+    if tolerance is None:
+        tolerance = math.inf if approximate else 0.02
+    tolerance = trial.checked_tolerance(tolerance)
+    inputs = choose_inputs(circuit, inputs, "Simulator.export.inputs")
+    outputs = choose_outputs(circuit, outputs, "Simulator.export.outputs")
+    data = trial.sample_data(simulation, sample, inputs)
+    wiring = read_wiring(simulation, inputs, outputs)
+    left_out = _check_expressible(wiring, circuit.dt, approximate)
+    writer = GraphWriter(nir, wiring, circuit.dt, circuit.settings.dtype, approximate)
     nir.write(path, writer.graph)
 
-    data = trial.sample_data(simulation, x, list(wiring.inputs))
-    error = _measure(simulation, writer, path, data)
-    note = f"the file was read back and run on {'seeded values' if x is None else 'x'}"
-    if approximate:
-        return Check(error, "; ".join([note, *left_out]))
-    if not error <= _TOLERANCE:
+    actual = _run_file(simulation, writer, path, data)
+    expected = [
+        values[..., writer.order(wiring.probes[port.name]).ravel()]
+        for port, values in zip(
+            outputs, trial.probed(simulation, data, outputs), strict=True
+        )
+    ]
+    error = trial.difference(actual, expected)
+    if not error <= tolerance:
         raise SimulationError(
             f"The NIR graph differs from the simulator by {error:.1%}, so nothing was "
-            "written. A chaotic network can do that: check on fewer steps with x=..., "
-            "or accept the difference with approximate=True."
+            "written. If the network is chaotic, check on fewer steps with sample=..., "
+            f"or accept more than tolerance={tolerance}."
         )
-    return Check(error, note)
+    return Check(error, "; ".join(["the file was read back and run", *left_out]))
 
 
 def _check_expressible(wiring: Wiring, dt: float, approximate: bool) -> list[str]:
     """Refuse what NIR lacks, or describe what an approximation leaves out."""
     attr = "Simulator.export"
-    if not wiring.probes or not any(node.size_out for node in wiring.inputs.values()):
-        message = "a NIR graph needs an input node and a probe. Add what is missing."
+    if not wiring.inputs:
+        message = (
+            "a NIR graph needs an input. Add a node with size_in=0, and connect it."
+        )
         raise ValidationError(message, attr=attr)
     gaps = list(limits.gaps(wiring, needed_units(wiring), dt))
     if refused := [gap for gap in gaps if gap.fatal or not approximate]:
@@ -77,27 +88,20 @@ def _check_expressible(wiring: Wiring, dt: float, approximate: bool) -> list[str
     return [f"left out of {wiring.name(gap.obj)}: {gap.what}" for gap in gaps]
 
 
-def _measure(
+def _run_file(
     simulation: Simulation, writer: GraphWriter, path: Path, data: trial.Data
-) -> float:
-    """How far the file's outputs are from the simulator's."""
+) -> list[np.ndarray]:
+    """The outputs of the graph in ``path``, in the order of the wiring's probes."""
     wiring, dtype = writer.wiring, simulation.settings.dtype
     network = from_nir(path)
     model = plan.build_model(network, network.dt, dtype)
     circuit = plan.describe(model, config.read_settings(network, dtype))
-    reloaded = Simulation(model, circuit, simulation.seed)
-    ports = {port.owner: port for port in circuit.inputs}
+    ports: dict[Any, Any] = {port.owner: port for port in circuit.inputs}
+    ports |= {port.owner: port for port in circuit.outputs}
     reordered = {
         ports[network.inputs[writer.keys[node]]]: array[..., writer.order(node).ravel()]
         for port, array in data.items()
         if (node := wiring.inputs[port.name]) in writer.keys
     }
-    actual, expected = trial.probed(reloaded, reordered), trial.probed(simulation, data)
-    pairs: list[tuple[np.ndarray, np.ndarray]] = [
-        (
-            actual[reloaded.name_of(network.outputs[writer.keys[probe]])],
-            expected[name][..., writer.order(probe).ravel()],
-        )
-        for name, probe in wiring.probes.items()
-    ]
-    return trial.difference(*zip(*pairs, strict=True))
+    probes = [ports[network.outputs[writer.keys[p]]] for p in wiring.probes.values()]
+    return trial.probed(Simulation(model, circuit, simulation.seed), reordered, probes)

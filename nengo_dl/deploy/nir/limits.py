@@ -9,7 +9,7 @@ import numpy as np
 from nengo.ensemble import Neurons
 
 from nengo_dl import loihi_neurons, registry
-from nengo_dl.deploy.wiring import Wiring, has_neurons, passes_through
+from nengo_dl.deploy.wiring import Wiring, has_neurons
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
 _NEAR = (nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking)
@@ -78,7 +78,7 @@ def _synapse_gaps(obj: Any, synapse: Any) -> Iterator[Gap]:
 
 def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
     """All that NIR lacks for these ensembles, nodes and probes, and their inputs."""
-    for unit in units:
+    for unit in (unit for unit in units if unit not in wiring.inputs.values()):
         links = wiring.into(unit)
         if isinstance(unit, nengo.Ensemble):
             yield from _ensemble_gaps(unit, dt)
@@ -88,7 +88,7 @@ def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
                 yield Gap(unit, f"a probe of {unit.attr!r}", fatal=True)
         elif hasattr(unit, "tensor_func"):
             yield Gap(unit, "a TensorNode's function", fatal=True)
-        elif unit.size_in and not passes_through(unit):
+        elif callable(unit.output) or isinstance(unit.output, nengo.Process):
             yield Gap(unit, "a Python function", fatal=True)
         for link in links:
             yield from _synapse_gaps(link.origin, link.synapse)

@@ -22,7 +22,7 @@ Built = tuple[Any, Shape]
 
 @dataclass(frozen=True)
 class Site:
-    """A node's summed input ``x``, and a list for connections that ``fit`` may train."""
+    """A node's summed input ``x``, and a list for the connections to train."""
 
     x: Any
     shape: Shape

@@ -17,7 +17,14 @@ from scipy import sparse
 
 from nengo_dl.deploy import stages
 from nengo_dl.deploy.nir import images, limits
-from nengo_dl.deploy.wiring import Link, Wiring, has_neurons, owner, to_current
+from nengo_dl.deploy.wiring import (
+    Link,
+    Wiring,
+    has_neurons,
+    is_constant,
+    owner,
+    to_current,
+)
 
 FORMAT_VERSION = 1
 MAX_WEIGHTS = 50_000_000
@@ -32,6 +39,12 @@ def needed_units(wiring: Wiring) -> list[Any]:
             sources.append(unit.obj)
         units += [s for s in dict.fromkeys(map(owner, sources)) if s not in units]
     return units[::-1]
+
+
+def _size(unit: Any) -> int:
+    if has_neurons(unit):
+        return unit.n_neurons
+    return unit.size_in if isinstance(unit, nengo.Probe) else unit.size_out
 
 
 class GraphWriter:
@@ -55,14 +68,15 @@ class GraphWriter:
             unit: limits.nearest(unit.neuron_type, dt)
             for unit in filter(has_neurons, units)
         }
-        links = {u: self._links(u) for u in units if u not in self._sources()}
+        links = {u: self._links(u) for u in units if u not in wiring.inputs.values()}
+        used = {owner(k.source) for group in links.values() for k in group}
+        links = {u: k for u, k in links.items() if u in used or not is_constant(u)}
         chains = {k: self._chain(k) for group in links.values() for k in group}
         self.shapes = images.image_shapes(chains, self.offsets)
         self.fused = {
             u: tau for u in self.neurons if (tau := self._fusable(u, links[u]))
         }
         ports = {unit: name for name, unit in (wiring.inputs | wiring.probes).items()}
-        used = {owner(link.source) for link in chains}
         units = [u for u in wiring.inputs.values() if u in used] + list(links)
         self.keys = {unit: self._unit(unit, ports.get(unit)) for unit in units}
         for unit, group in links.items():
@@ -77,18 +91,12 @@ class GraphWriter:
         """For each element of the unit's node, its place in Nengo's flat vector."""
         if unit in self.shapes:
             return stages.positions(self.shapes[unit])
-        if isinstance(unit, nengo.Probe):
-            return np.arange(unit.size_in)
-        return np.arange(unit.n_neurons if has_neurons(unit) else unit.size_out)
-
-    def _sources(self) -> list[nengo.Node]:
-        constants = [node for node in self.wiring.nodes if not node.size_in]
-        return [*self.wiring.inputs.values(), *constants]
+        return np.arange(_size(unit))
 
     def _links(self, unit: Any) -> list[Link]:
         """The links into ``unit``, with constants taken out and put in ``offsets``."""
         links = self.wiring.into(unit)
-        size = unit.n_neurons if has_neurons(unit) else unit.size_in
+        size = _size(unit)
         if isinstance(unit, nengo.Probe) and not links:
             stage = stages.selection(unit.slice or slice(None), unit.obj.size_out)
             links = [Link(unit.obj, unit, (stage,), None, unit)]
@@ -96,14 +104,12 @@ class GraphWriter:
             unit
         )
         for link in [k for k in links if k.source in self.wiring.nodes]:
-            if not link.source.size_in:
-                offset = (
-                    offset + stages.product(link.stages) @ link.source.output.ravel()
-                )
+            if (value := link.constant()) is not None:
+                offset = offset + value
                 links.remove(link)
-        self.offsets[unit] = offset
+        self.offsets[unit] = unit.output.ravel() if is_constant(unit) else offset
         if not links:  # Only an edge can bring a bias, and every node needs a way in.
-            source = next(n for n in self.wiring.inputs.values() if n.size_out)
+            source = next(iter(self.wiring.inputs.values()))
             nothing = sparse.csr_matrix((size, source.size_out))
             target = unit.neurons if has_neurons(unit) else unit
             links = [Link(source, target, (nothing,), None, unit)]
@@ -229,9 +235,9 @@ class GraphWriter:
         if math.prod(matrix.shape) > MAX_WEIGHTS:
             raise ValidationError(
                 f"{self.wiring.name(link.origin)} would be a dense {matrix.shape} "
-                f"matrix, above the limit of {MAX_WEIGHTS:,} weights. NIR has no sparse "
-                "weights, and keeps a convolution only between neurons whose gain and "
-                "bias are the same across each channel: use those, or a smaller layer.",
+                f"matrix, above the limit of {MAX_WEIGHTS:,} weights. NIR has no "
+                "sparse weights, and keeps a convolution only between neurons with one "
+                "gain and bias per channel: use those, or a smaller layer.",
                 attr="Simulator.export",
             )
         # Counted from the end, the axes are right with or without a batch before them.

@@ -66,14 +66,14 @@ def test_the_emulator_follows_the_simulator_or_the_old_file_stays(emulator, tmp_
     path = tmp_path / "net.pkl"
     x = np.random.RandomState(0).uniform(size=(2, 1, 128)).repeat(100, axis=1)
     with nengo_dl.Simulator(convolutional(synapse=0.005)) as sim:
-        assert sim.export(path, "loihi", emulator=emulator, x=x).error < 0.03
+        assert sim.export(path, "loihi", emulator=emulator, sample=x).error < 0.03
     before = path.read_bytes()
 
     # Rates of over 1,000 Hz are the usual reason why a good network fails on the chip.
     net = wired.convolutional(nengo.SpikingRectifiedLinear(amplitude=1e-3), 1000)
     with nengo_dl.Simulator(off_chip(net, net.first)) as sim:
         with pytest.raises(SimulationError, match="emulator differs.*check_loihi"):
-            sim.export(path, "loihi", emulator=emulator, x=x[:1, :30])
+            sim.export(path, "loihi", emulator=emulator, sample=x[:1, :30])
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 
 
@@ -92,7 +92,10 @@ def test_decoded_and_learning_networks_run_in_the_emulator(emulator, tmp_path):
         nengo.Probe(learned, synapse=0.02)
     with nengo_dl.Simulator(net) as sim:
         x = np.tile([0.6, 0.7], (1, 400, 1))
-        assert sim.export(tmp_path / "n", "loihi", emulator=emulator, x=x).error < 0.25
+        assert (
+            sim.export(tmp_path / "n", "loihi", emulator=emulator, sample=x).error
+            < 0.25
+        )
 
 
 LOADS = """
@@ -139,7 +142,7 @@ def test_large_layers_get_blocks_whose_load_is_the_builders_own(
     for net, path in zip(nets, paths, strict=True):
         exported(net, path)
         with nengo_dl.Simulator(net) as sim:
-            _, layers, _ = loihi._examine(sim._simulation, [])
+            layers = loihi._survey(sim._simulation, None, None, "export").layers
         predicted.append({k.obj.label: [k.cores, *k.load.values()] for k in layers})
     built = map(json.loads, run_in(emulator, LOADS, *paths).splitlines())
     for ours, theirs in zip(predicted, built, strict=True):
@@ -192,9 +195,9 @@ def test_labels_stay_text_and_listed_inputs_lose_their_functions(tmp_path):
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"inputs": ["nothing"]}, ValidationError, "input nodes.*'image'.*'nothing'"),
+        ({"inputs": ["nothing"]}, ValidationError, "input node.*'nothing'.*'image'"),
         ({"emulator": "no/python"}, ValidationError, "interpreter, got 'no/python'"),
-        ({"x": np.zeros((1, 5, 128))}, ValidationError, "emulator="),
+        ({"sample": np.zeros((1, 5, 128))}, ValidationError, "emulator="),
         ({"tolerance": "low"}, ValidationError, "tolerance.*'low'"),
     ],
 )

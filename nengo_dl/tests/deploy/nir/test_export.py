@@ -53,7 +53,7 @@ def awkward_convolutions():
 def test_the_graph_gives_nengos_result_step_by_step(make, convolutions, tmp_path, rng):
     net, path = make(), tmp_path / "net.nir"
     x = np.repeat(rng.uniform(size=(2, net.x.size_out)), 30, axis=0)
-    assert export(net, path, x=x[None]).error < 1e-9
+    assert export(net, path, sample=x[None]).error < 1e-9
     assert kinds(path).count("Conv2d") == convolutions
 
     loaded = nengo_dl.from_nir(path)
@@ -127,7 +127,7 @@ def python_node(net):
             "Tri",
         ),
         (lambda net: nengo.Probe(net.a, "voltage"), "a probe of 'voltage'"),
-        (lambda net: net.probes.clear(), "needs an input node and a probe"),
+        (lambda net: net.probes.clear(), "at least one probe"),
     ],
 )
 def test_what_has_no_approximation_is_refused_by_name(change, named, tmp_path):
@@ -137,6 +137,20 @@ def test_what_has_no_approximation_is_refused_by_name(change, named, tmp_path):
     with pytest.raises(ValidationError, match=named):
         export(net, path, approximate=True)
     assert path.read_text() == "earlier" and list(tmp_path.iterdir()) == [path]
+
+
+def test_constants_are_part_of_the_graph_and_other_probes_can_be_left_out(tmp_path):
+    with chain() as net:
+        level, out = nengo.Node([0.3, 0.1]), nengo.Node(size_in=2)
+        connect(level, net.a[:2], synapse=0.01)
+        connect(level, out)
+        connect(layer(2, LIF, bias=3.3), out)
+        kept = [net.probes[0], nengo.Probe(out, synapse=0.005)]
+        nengo.Probe(net.a, "voltage")
+    assert export(net, tmp_path / "net.nir", outputs=kept).error < 1e-9
+    assert kinds(tmp_path / "net.nir").count("Input") == 1
+    with pytest.raises(ValidationError, match="not an input of the export"):
+        export(net, tmp_path / "n", outputs=kept, sample={level: np.ones((1, 5, 2))})
 
 
 def test_labels_survive_as_text(tmp_path):

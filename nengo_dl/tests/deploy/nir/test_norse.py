@@ -43,7 +43,9 @@ def test_norse_agrees_on_our_classifier(norse, tmp_path, neuron_type, scale):
     with nengo_dl.Simulator(net, minibatch_size=100) as sim:
         sim.load_params(tmp_path / "p")
         path = sim.export(tmp_path / "digits.nir", "nir").path
-        scores = sim.predict({"image": test.images[:, None].repeat(40, axis=1)})
+        scores = sim.predict(
+            {"image": test.images[:, None].repeat(40, axis=1)}, verbose=0
+        )
     np.save(tmp_path / "images.npy", test.images.reshape(-1, 1, 28, 28))
     theirs = np.argmax(
         json.loads(run_in(norse, RUNS, path, tmp_path / "images.npy", 40)), 1
