@@ -169,7 +169,8 @@ class Strategy(OneDevice):
         return self.strategy.scope()
 
     def check(self, model: Any) -> None:
-        for owner in (*model.graph.keras_layers, getattr(model, "optimizer", None)):
+        graph = model.graph
+        for owner in (*graph.keras_layers, graph, getattr(model, "optimizer", None)):
             variables = getattr(owner, "weights", getattr(owner, "variables", []))
             if not all(
                 self.strategy.extended.variable_created_in_scope(v.value)

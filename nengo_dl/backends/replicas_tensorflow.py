@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from nengo.exceptions import SimulationError
 
 from nengo_dl.backends.replicas import Program, Replicas
 
@@ -103,6 +104,13 @@ class TensorFlowProgram(Program):
 
 class OneDevice(Replicas):
     """No distribution."""
+
+    def check(self, model: Any) -> None:
+        if distributed():
+            raise SimulationError(
+                "The simulator was made outside this strategy. Make it inside `with "
+                "strategy.scope():`."
+            )
 
     def placeholder(self) -> Any:
         return tf.data.Dataset.from_tensors([0.0]).repeat()

@@ -17,14 +17,20 @@ from nengo_dl.training.examples import (
 )
 
 
-def drop_batch_size(options: dict[str, Any], minibatch_size: int) -> None:
-    """Remove the arguments that would set another minibatch size."""
+def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
+    """Remove the arguments that set another minibatch size, or that Keras 3 dropped."""
+    for name in ("workers", "use_multiprocessing", "max_queue_size"):
+        if options.pop(name, None) is not None:
+            warnings.warn(
+                f"{name} is ignored: give it to keras.utils.PyDataset.__init__.",
+                stacklevel=5,
+            )
     for name in ("batch_size", "validation_batch_size"):
         if options.pop(name, None) is not None:
             warnings.warn(
                 f"{name} is ignored: the simulator has "
                 f"minibatch_size={minibatch_size}, which is set when it is made.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 

@@ -24,7 +24,7 @@ class Call(ExitStack):
         super().__init__()
         self.runner, self.model, self.options = runner, runner.model, options
         self.simulation = simulation = runner.simulation
-        arguments.drop_batch_size(options, simulation.minibatch_size)
+        arguments.drop_unused(options, simulation.minibatch_size)
         self.callbacks = loop.callbacks_for(
             options.pop("callbacks", None), runner.replicas.chief
         )

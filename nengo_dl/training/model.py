@@ -1,6 +1,7 @@
 """``sim.keras_model``: a functional model whose losses and results go by probe."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -157,8 +158,18 @@ class SimulatorModel(keras.Model):
     ) -> None:
         if not self.chief:
             return
-        if "://" in str(path) or not overwrite or kwargs.get("max_shard_size"):
-            save(path, overwrite=overwrite, **kwargs)  # not simply one local file
+        if not self.replicated:
+            _replace(save, path, overwrite, kwargs)
             return
-        with replacing(Path(path)) as staged:
-            save(staged, **kwargs)
+        # Saving makes a scratch variable. In a strategy's scope, that would wait for
+        # the other workers to make it too; a new thread is outside every scope.
+        with ThreadPoolExecutor(1) as outside:
+            outside.submit(_replace, save, path, overwrite, kwargs).result()
+
+
+def _replace(save: Any, path: Any, overwrite: bool, kwargs: dict[str, Any]) -> None:
+    if "://" in str(path) or not overwrite or kwargs.get("max_shard_size"):
+        save(path, overwrite=overwrite, **kwargs)  # not simply one local file
+        return
+    with replacing(Path(path)) as staged:
+        save(staged, **kwargs)

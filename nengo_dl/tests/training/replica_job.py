@@ -113,6 +113,12 @@ def normalization(scope):
 def refusals(scope):
     with scope(), pytest.raises(ValidationError, match="2 replicas.*such as 4 or 6"):
         simulator(linear(), 5)
+    if keras.backend.backend() == "tensorflow":
+        with scope():
+            sim = simulator(linear())
+        with sim, pytest.raises(SimulationError, match="SGD .* outside"):
+            sim.compile(keras.optimizers.SGD(), loss="mse")
+            sim.evaluate(data()[0], {"out": data()[1]})
     return {}
 
 

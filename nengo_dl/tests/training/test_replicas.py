@@ -3,9 +3,11 @@ import json
 import os
 import pickle
 import re
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import keras
@@ -92,7 +94,10 @@ def test_two_workers_give_the_results_of_one_device_even_after_a_kill(
     one_device, tmp_path
 ):
     with cluster("killed", tmp_path) as workers:
-        assert workers[1].wait(TIMEOUT) == -9
+        deadline = time.monotonic() + TIMEOUT
+        while all(w.poll() is None for w in workers) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        assert workers[1].poll() == -signal.SIGKILL
     with cluster("resumed", tmp_path) as workers:
         assert [worker.wait(TIMEOUT) for worker in workers] == [0, 0]
     for index in (0, 1):
