@@ -25,8 +25,8 @@ class NetworkLayer(keras.Layer):
     Simulates a Nengo network on sequences of shape (batch, steps, dimensions).
 
     Every sequence starts from the network's initial state, at any batch size. What a
-    learning rule changes lasts for that sequence. The network is built at once, with its
-    ``configure_settings``, and later changes to it have no effect.
+    learning rule changes lasts for that sequence. The network is built at once, with
+    its ``configure_settings``, and later changes to it have no effect.
 
     Parameters
     ----------
@@ -161,8 +161,8 @@ def _circuit(
     nodes = choose_inputs(circuit, inputs, "NetworkLayer.inputs")
     if not nodes:
         raise ValidationError(
-            f"expected an input node in {network}, got none. Add a Node with size_in=0, "
-            "such as nengo.Node(np.zeros(dimensions)), and connect it.",
+            f"expected an input node in {network}, got none. Add a Node with "
+            "size_in=0, such as nengo.Node(np.zeros(dimensions)), and connect it.",
             attr="NetworkLayer.inputs",
         )
     # A node that is always fed never calls its function, so files need not ask for it.

@@ -26,7 +26,7 @@ def export(
     sample: Any = None,
     tolerance: float | None = None,
 ) -> Check:
-    """Write ``n_steps`` steps. A batch of any size would need operations LiteRT lacks."""
+    """Write ``n_steps`` steps. A free batch axis needs operations LiteRT lacks."""
     require_tensorflow("for LiteRT")
     import tensorflow as tf
 

@@ -32,7 +32,8 @@ def export(
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     specs = stream.specs(batch, n_steps)
     # Graph nodes cannot have every name that a label can, so names are put in last.
-    step, names = stream.frozen(n_steps), []
+    step = stream.frozen(n_steps)
+    names: list[str] = []
 
     def body(given: dict[str, Any]) -> dict[str, Any]:
         results = step(given)

@@ -1,4 +1,4 @@
-"""TensorFlow's SavedModel, with signatures to run, to stream and, if asked, to train."""
+"""TensorFlow's SavedModel, with signatures to run, to stream and to train."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ def export(
     sample: Any = None,
     tolerance: float | None = None,
 ) -> Check:
-    """Write ``serving_default`` and ``stream``, and ``train`` for a minibatch ``train``."""
+    """Write ``serving_default`` and ``stream``, and ``train`` if that is given."""
     require_tensorflow("a SavedModel")
     import tensorflow as tf
 

@@ -76,7 +76,7 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
     }
 
     def body(given: Values) -> Any:
-        # XLA makes an argument of each variable, in the order of first use, and a result
+        # XLA makes an argument of each variable, in order of first use, and a result
         # of each that is assigned. Assigning them all first fixes both orders.
         for variable, value in zip(step.variables, start, strict=True):
             variable.assign(
@@ -93,7 +93,7 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
     _write(path, text, step.specs | carried, names, **extra)
     if not installed("iree"):
         return _unchecked()
-    state = {name: np.zeros(s.shape, s.dtype) for name, s in carried.items()}  # type: ignore[arg-type]
+    state = {name: s.zeros() for name, s in carried.items()}
     with converting("IREE"):
         run = _load(path)
 
@@ -113,7 +113,7 @@ def _lower(
     specs: dict[str, Spec],
     variables: Any = (),
 ) -> str:
-    zeros = [np.zeros(spec.shape, spec.dtype) for spec in specs.values()]  # type: ignore[arg-type]
+    zeros = [spec.zeros() for spec in specs.values()]
     if keras.backend.backend() == "jax":
         import jax
 

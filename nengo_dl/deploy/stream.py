@@ -27,6 +27,10 @@ class Spec:
     shape: tuple[int | None, ...]
     dtype: str
 
+    def zeros(self) -> np.ndarray:
+        """Zeros of this shape, which has no free axis."""
+        return np.zeros([n or 0 for n in self.shape], self.dtype)
+
 
 def fixed_axis(value: Any, name: str) -> int:
     """A checked batch size or number of steps."""
@@ -81,7 +85,8 @@ class Stream:
 
     @property
     def labels(self) -> dict[str, str]:
-        """The labels of the inputs and probes, by the names that were made from them."""
+        """The labels of the inputs and probes, by name."""
+        ports: tuple[Input | Output, ...]
         ports = (*self.fed, *self.simulation.circuit.outputs)
         return {port.name: port.owner.label for port in ports if port.owner.label}
 

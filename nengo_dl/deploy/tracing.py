@@ -19,22 +19,23 @@ def require_tensorflow(format: str) -> None:
     if keras.backend.backend() != "tensorflow":
         raise SimulationError(
             f"Exporting {format} needs Keras' TensorFlow backend, and this is "
-            f"{keras.backend.backend()!r}. Call save_params, then load_params and export "
-            "in a process with KERAS_BACKEND=tensorflow."
+            f"{keras.backend.backend()!r}. Call save_params, then load_params and "
+            "export in a process with KERAS_BACKEND=tensorflow."
         )
 
 
 def check_names(stream: Stream, probes_too: bool = False) -> None:
     """Refuse names that TensorFlow cannot give to the arguments of a signature."""
-    circuit, taken = stream.simulation.circuit, {"self"}
-    for port in (*stream.fed, *(circuit.outputs if probes_too else ())):
+    probes, taken = stream.simulation.circuit.outputs if probes_too else (), {"self"}
+    ports: list[Any] = [*stream.fed, *probes]
+    for port in ports:
         identifier = re.sub(r"\W", "_", port.name)
         if identifier in taken or not re.fullmatch(r"[A-Za-z0-9.].*(?<!/)", port.name):
             raise ValidationError(
-                f"{port.owner} has the name {port.name!r}, which a TensorFlow signature "
-                "cannot take. Give it a label that begins and ends with an ASCII letter "
-                "or digit, is not 'self', and differs from others by more than "
-                "punctuation.",
+                f"{port.owner} has the name {port.name!r}, which a TensorFlow "
+                "signature cannot take. Give it a label that begins and ends with an "
+                "ASCII letter or digit, is not 'self', and differs from others by more "
+                "than punctuation.",
                 attr="Simulator.export.inputs",
             )
         taken.add(identifier)
@@ -68,7 +69,7 @@ def traced(
         tags = [op.tag for op in operators if getattr(op, "compiled", False)]
         raise SimulationError(
             "An export cannot run Python, and tf.numpy_function or tf.py_function is "
-            f"called by {' or '.join(tags) or 'a loss or kernel'}. Use tensor operations."
+            f"called by {' or '.join(tags) or 'a loss or kernel'}. Use tensor ops."
         )
     return function
 

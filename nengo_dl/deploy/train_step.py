@@ -34,8 +34,8 @@ class TrainStep:
     """
     Trains a copy of the simulation with a copy of its compiled optimizer.
 
-    ``variables`` is all that the step reads or changes. Those of TensorNodes' layers are
-    shared with the original, and ``check`` puts them back.
+    ``variables`` is all that the step reads or changes. Those of TensorNodes' layers
+    are shared with the original, and are put back after the trial with ``fit``.
     """
 
     def __init__(
@@ -92,6 +92,7 @@ class TrainStep:
         from nengo_dl.backends.replicas_tensorflow import gradients_of
 
         model, graph = self.trainer.keras_model, self.stream.graph
+        assert model.objective is not None
         inputs = self.stream.node_values(given, self.batch, self._steps)
         extent = ops.zeros((self.batch, self._steps, 0), self.stream.dtype)
         targets = {name: given[name] for name in self.targets}

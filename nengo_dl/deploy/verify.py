@@ -33,7 +33,7 @@ def checked_tolerance(tolerance: Any, dtype: str) -> float:
 
 @dataclass(frozen=True)
 class Verifier:
-    """Compares an export of ``stream``, whose free axes are None, with the simulator."""
+    """Compares an export of ``stream`` with the simulator. Free axes are None."""
 
     stream: Stream
     batch: int | None
@@ -56,8 +56,8 @@ class Verifier:
         """
         Raise unless ``stream``, run in pieces, and ``whole`` agree with the simulator.
 
-        Rounding can move a spike, and a recurrent network then drifts. So what counts is
-        the median step of the worst example, in the best of a few trials.
+        Rounding can move a spike, and a recurrent network then drifts. So what counts
+        is the median step of the worst example, in the best of a few trials.
         """
         if self.n_steps is None:
             pieces = [_STEPS // 4, _STEPS - _STEPS // 4]
@@ -80,16 +80,16 @@ class Verifier:
                 )
                 return Check(max(largest for _, largest, _ in errors), note)
         raise SimulationError(
-            f"In {runtime}, probe {name!r} of the export differs from the simulator's by "
-            f"{typical:.3g} of its range, and the tolerance is {self.tolerance}. Nothing "
-            "was written. If the network is chaotic, raise tolerance=; if not, this "
-            "runtime gets one of its operations wrong, so try another format."
+            f"In {runtime}, probe {name!r} differs from the simulator's by "
+            f"{typical:.3g} of its range, and the tolerance is {self.tolerance}. "
+            "Nothing was written. If the network is chaotic, raise tolerance=; if not, "
+            "this runtime gets one of its operations wrong, so try another format."
         )
 
     def _trials(self, n_steps: int) -> Iterator[tuple[Arrays, Arrays]]:
         stream = self.stream
         batch = self.batch or (2 if stream.fed else 1)
-        # With no owner a probe has no sample_every, which exports ignore as predict does.
+        # With no owner a probe has no sample_every, which exports ignore.
         probes = [replace(p, owner=None) for p in stream.simulation.circuit.outputs]
         reference = scratch_copy(stream.simulation, probes, batch)
         engine, start = (
@@ -138,7 +138,7 @@ class Verifier:
     def _in_pieces(self, run: Runtime, inputs: Arrays, pieces: list[int]) -> Arrays:
         stream, results, done = self.stream, [], 0
         specs = stream.state_specs(self.batch or (2 if stream.fed else 1))
-        state = {name: np.zeros(s.shape, s.dtype) for name, s in specs.items()}  # type: ignore[arg-type]
+        state = {name: s.zeros() for name, s in specs.items()}
         for n_steps in pieces:
             results.append(run(self._arguments(inputs, done, n_steps) | state))
             state = {name: results[-1][NEXT + name] for name in state}
@@ -180,7 +180,7 @@ def _errors(got: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     got, expected = np.broadcast_arrays(got.reshape(*got.shape[:2], -1), expected)
     difference = np.abs(got - expected).max(axis=2) / (np.abs(expected).max() or 1)
     # Steps at which both are silent say nothing.
-    active = got.any(axis=2) | expected.any(axis=2)
+    active: Any = got.any(axis=2) | expected.any(axis=2)
     medians = [
         np.median(d[a]) for d, a in zip(difference, active, strict=True) if a.any()
     ]

@@ -103,7 +103,7 @@ def _members(simulation: "Simulation", network: nengo.Network) -> list[Any]:
 
 def _keywords(simulation: "Simulation", objects: list[Any]) -> dict[Any, Keywords]:
     values = _current(simulation, set(objects))
-    # A probe's decoders stay as built. Solved again, they would fit the trained neurons.
+    # A probe's decoders stay as built. Solved again, they would fit the new neurons.
     probe_decoders = {
         conn.post_obj: built.weights
         for conn, built in simulation.model.params.items()
@@ -134,7 +134,7 @@ def _current(simulation: "Simulation", owners: set[Any]) -> dict[Any, Keywords]:
             if (value != value[0]).any():
                 warnings.warn(
                     f"Each minibatch element learned its own {parameter.attribute} for "
-                    f"{parameter.owner}; using those of element 0. All are in sim.data.",
+                    f"{parameter.owner}; using element 0's. All are in sim.data.",
                     stacklevel=5,
                 )
             value = value[0]
@@ -184,7 +184,7 @@ def _connection(
     elif isinstance(conn.pre_obj, nengo.Ensemble) and not _is_direct(conn.pre_obj):
         keywords = _decoded(conn, weights)
     else:
-        matrix = simulation.parameter(conn, "weights").signal.initial_value
+        matrix = simulation.model.sig[conn]["weights"].initial_value
         keywords = {"transform": _transform(conn, matrix, weights)}
     if "log_tau" in values:
         kind = nengo.Alpha if isinstance(conn.synapse, nengo.Alpha) else nengo.Lowpass
@@ -196,7 +196,7 @@ def _decoded(conn: nengo.Connection, weights: np.ndarray) -> Keywords:
     full = conn.solver.weights and isinstance(conn.post_obj, nengo.Ensemble)
     solver = NoSolver(weights.T, weights=full)
     if full:
-        # A trained neuron-to-neuron matrix has no factors; this makes Nengo use it whole.
+        # A trained neuron-to-neuron matrix has no factors, so Nengo must take it whole.
         solver.compositional = False
     # Only the function's size matters. Unlike a lambda, this pickles without us.
     zeros = functools.partial(np.dot, np.zeros((conn.size_out, conn.size_in)))

@@ -77,7 +77,8 @@ def _upstream(
             sources[post].append(pre)
 
     def ancestors(node: Any) -> frozenset[str]:
-        seen, frontier = set(), {node}
+        seen: set[Any] = set()
+        frontier = {node}
         while frontier:
             frontier = {pre for obj in frontier for pre in sources[obj]} - seen
             seen |= frontier

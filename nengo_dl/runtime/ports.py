@@ -1,4 +1,4 @@
-"""Choosing the input nodes and probes that a layer or an export shows to the outside."""
+"""Choosing the input nodes and probes that a layer or an export exposes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

@@ -82,7 +82,7 @@ class _Writer:
         if isinstance(value, list):
             return [self.write(item) for item in value]
         for cls, (tag, write) in json_values.WRITERS.items():
-            if isinstance(value, cls) and getattr(value, "dtype", None) != object:
+            if isinstance(value, cls) and not _holds_objects(value):
                 return {tag: write(value, self.write)}
         if id(value) not in self.seen:
             self.table.append(self.entry(value))
@@ -118,6 +118,10 @@ class _Writer:
         what = getattr(value, "__qualname__", f"a {type(value).__name__} object")
         self.supplied[key] = {"name": name, "description": what}
         return key
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.hasobject
 
 
 def _fields(record: Any) -> dict[str, Any]:
@@ -173,7 +177,8 @@ def _find_supplied(wanted: dict[str, Json]) -> dict[str, Any]:
 
 def _descendants(cls: type) -> Iterator[type]:
     yield cls
-    for child in cls.__subclasses__():
+    children: list[type] = cls.__subclasses__()
+    for child in children:
         yield from _descendants(child)
 
 

@@ -13,17 +13,21 @@ network, or a tuple that begins with it. Or, with the old simulator open in a sc
     export_params(sim, "new_params.npz")
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
 import runpy
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import nengo
 import numpy as np
 
 
-def places(network, kind, prefix=""):
+def places(network: nengo.Network, kind: str, prefix: str = "") -> dict[str, Any]:
     """Each object of one kind, by its place: ``networks[0].ensembles[2]``."""
     found = {
         f"{prefix}{kind}[{index}]": obj
@@ -34,7 +38,7 @@ def places(network, kind, prefix=""):
     return found
 
 
-def nengo_arrays(sim, network):
+def nengo_arrays(sim: Any, network: nengo.Network) -> Iterator[tuple[str, Any, Any]]:
     """Yields the name, owner and value of each Nengo parameter."""
     fed = {conn.post_obj for conn in network.all_connections}
     for place, ensemble in places(network, "ensembles").items():
@@ -51,25 +55,25 @@ def nengo_arrays(sim, network):
             yield f"{place}.weights", conn, weights
 
 
-def stored_entries(init, matrix):
+def stored_entries(init: Any, matrix: Any) -> np.ndarray:
     """The entries of a sparse matrix, in the order of its transform's ``init``."""
     if hasattr(init, "tocoo"):
         return np.ravel(matrix[init.tocoo().row, init.tocoo().col])
     return np.ravel(matrix[tuple(init.indices.T)])
 
 
-def layer_arrays(network):
+def layer_arrays(network: nengo.Network) -> Iterator[tuple[str, Any, Any]]:
     """Yields the name, owner and value of each weight of a TensorNode's layer."""
     seen = set()
     for place, node in sorted(places(network, "nodes").items()):
-        layer = getattr(node, "tensor_func", None)
+        layer: Any = getattr(node, "tensor_func", None)
         if hasattr(layer, "get_weights") and id(layer) not in seen:
             seen.add(id(layer))
             for index, value in enumerate(layer.get_weights()):
                 yield f"{place}.layer_weights[{index}]", node, value
 
 
-def export_params(sim, path):
+def export_params(sim: Any, path: Any) -> str:
     """Write the parameters of an open simulator to ``path``, and return the path."""
     if sim.closed:
         raise ValueError("The simulator is closed and has lost its trained parameters.")
@@ -88,7 +92,7 @@ def export_params(sim, path):
         "objects": {name: str(owner) for name, owner, _ in found},
         "per_example": per_example,
     }
-    arrays = {name: np.asarray(value, order="C") for name, _, value in found}
+    arrays: Any = {name: np.asarray(value, order="C") for name, _, value in found}
     path = os.fspath(path)
     path += "" if path.endswith(".npz") else ".npz"
     # Mode "x" cannot overwrite the old file, which may be the only copy.
@@ -98,7 +102,7 @@ def export_params(sim, path):
     return path
 
 
-def main(argv=None):
+def main(argv: list[str] | None = None) -> None:
     """The command line."""
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -114,7 +118,7 @@ def main(argv=None):
     import nengo_dl
 
     sys.path.insert(0, os.path.dirname(os.path.abspath(args.script)))
-    function = runpy.run_path(args.script).get(args.function)
+    function: Any = runpy.run_path(args.script).get(args.function)
     if not callable(function):
         parser.error(f"{args.script} has no function named {args.function}")
     made = function()

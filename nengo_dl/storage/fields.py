@@ -37,7 +37,7 @@ def worth_saving(plan: Plan, parameter: Parameter, value: np.ndarray) -> bool:
 
 
 def layer_fields(plan: Plan, layer_of: Mapping[Any, Any]) -> dict[Field, Any]:
-    """The variables of built Keras layers. A shared layer is named for one TensorNode."""
+    """The variables of built Keras layers. A shared one is named for one node."""
     places = plan.circuit.places
     fields, seen = {}, set()
     for operator in sorted(layer_of, key=places.__getitem__):

@@ -30,7 +30,7 @@ def graph_config(graph: "TensorGraph") -> dict[str, Any]:
 
 
 def graph_arguments(config: dict[str, Any]) -> dict[str, Any]:
-    """The constructor keywords for a ``graph_config``, with the circuit planned anew."""
+    """The constructor keywords for a ``graph_config``, planned anew."""
     plan = make_plan(read_circuit(config["circuit"]))
     kept = ("minibatch_size", "seed", "unroll", "stateless", "name", "trainable")
     return {
@@ -45,7 +45,7 @@ def save_variables(graph: "TensorGraph", store: Any) -> None:
     Put the arrays of a parameter file into Keras' ``store``, which leaves out state.
 
     The weights of Keras layers are among them, although Keras saves those as well: its
-    own copies are found by their position in a model, which ``load_params`` has not got.
+    own copies are found by their place in a model, and ``load_params`` has no model.
     """
     graph.ensure_built()
     plan, (banks, state) = graph.plan, _arrays(graph)

@@ -60,7 +60,7 @@ def from_old_archive(
         raise _refusal(
             archive,
             f"it has {len(names)} arrays for {second + frozen.n_weights} or more "
-            "parameters, so some are stacked in an unknown order, or the network differs",
+            "parameters: some are stacked in an unknown order, or the networks differ",
         )
     for name in names:
         if archive.entries[name].dtype.kind not in "biuf":

@@ -83,7 +83,7 @@ def read_header(archive: Archive) -> dict[str, Any]:
             f"is in version {header.get('version')!r} of the format, and this release "
             f"reads version {VERSION}. Upgrade nengo-dl.",
         )
-    defaults = {"objects": {}, "per_example": [], "seeds": {}}
+    defaults: dict[str, Any] = {"objects": {}, "per_example": [], "seeds": {}}
     for key, default in defaults.items():
         if not isinstance(header.get(key, default), type(default)):
             raise refusal(archive.source, f"has a damaged {key!r} in its header.")

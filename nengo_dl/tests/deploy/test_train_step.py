@@ -82,11 +82,6 @@ def test_the_exported_step_follows_fit_and_fits_a_cubic(tmp_path, load, optimize
     losses, weights = zip(
         *(step(powers=POWERS, value=CUBIC) for _ in range(50)), strict=True
     )
-    print(
-        optimizer,
-        np.abs(np.subtract(losses, history["loss"])).max(),
-        np.abs(np.array(weights[-1]) - fitted).max(),
-    )  # PRINT
     assert_allclose(losses, history["loss"], atol=1e-4, rtol=0)
     assert_allclose(np.array(weights[-1]), fitted, atol=1e-4, rtol=0)
     best = min(step(powers=POWERS, value=CUBIC)[0] for _ in range(1000))
