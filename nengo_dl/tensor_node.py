@@ -98,7 +98,7 @@ class TensorNode(nengo.Node):
         A name for the node.
     """
 
-    tensor_func = _FunctionParam("tensor_func", readonly=False)
+    tensor_func: Any = _FunctionParam("tensor_func", readonly=False)
     shape_in = _ShapeParam("shape_in", default=None, low=1, optional=True)
     shape_out = _ShapeParam("shape_out", default=None, low=1, optional=True)
     pass_time = BoolParam("pass_time", default=True)
@@ -168,9 +168,9 @@ class SimTensorNode(Operator):
         self.shape_out = shape_out
         self.state = dict(state or {})
         self.sets = [output, *self.state.values()]
-        self.incs = []
+        self.incs: list[Signal] = []
         self.reads = [signal for signal in (time, input) if signal is not None]
-        self.updates = []
+        self.updates: list[Signal] = []
 
     def nest_states(self, states: list[Any]) -> list[Any]:
         """Arrange one tensor per entry of ``state`` as the cell takes them."""

@@ -111,7 +111,7 @@ class LayerConverter:
         for rule, unless in rules:
             name, required = (rule, None) if isinstance(rule, str) else rule
             value = getattr(layer, name, required)
-            if np.any(np.not_equal(np.array(value, dtype=object), required)):
+            if np.any(np.array(value, dtype=object) != required):
                 return False, f"{name} must be {required!r}{unless}, but is {value!r}"
         return True, None
 
@@ -158,7 +158,8 @@ class LayerConverter:
         kwargs.setdefault("synapse", self.converter.synapse if spikes else None)
         kwargs.setdefault("transform", None)
         conn = nengo.Connection(pre, post, **kwargs)
-        self.set_trainable(conn, trainable)
+        if not trainable:  # the rest follow the default, which users may change
+            self.set_trainable(conn, False)
         return conn
 
     def add_nengo_obj(

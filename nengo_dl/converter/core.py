@@ -105,6 +105,7 @@ class Converter:
             self._scales = found | (self._scales if scale_firing_rates else {})
 
         self.objects: dict[Value, Any] = {}
+        self.layers = Lookup(self.graph, self.objects, "a tensor")
         self.populations: list[Population] = []
         self._layer_converters: dict[Any, LayerConverter] = {}
         self._swapped: set[Any] = set()
@@ -117,7 +118,6 @@ class Converter:
         nodes = {value: self.objects[value] for value in self.graph.inputs}
         self.inputs = Lookup(self.graph, nodes, "an input")
         self.outputs = Lookup(self.graph, probes, "an output")
-        self.layers = Lookup(self.graph, self.objects, "a tensor")
         self.scales = {x.call.layer: x.scale for x in self.populations}
         self._warn_of_unused_options()
 

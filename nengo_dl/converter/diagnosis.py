@@ -155,6 +155,8 @@ def _records(converter: Any) -> dict[str, LayerRecord]:
     records = []
     for call in walk(converter.graph.calls):
         for value in call.outputs if call.body is None else ():
+            if not all(x in converter.objects for x in (*call.inputs, value)):
+                continue  # inside a model that was converted as a whole
             obj, population = converter.objects[value], populations.get(call)
             if population is not None and obj != population.ensemble.neurons:
                 population = None  # a custom converter put more after its neurons

@@ -189,7 +189,7 @@ def evaluate(
     values = dict(given)
     for call in walk(calls):
         if call.body is None:
-            lead = (-1, steps) if call.timed else (-1,)
+            lead: Shape = (-1, steps) if call.timed else (-1,)
             tensors = [
                 keras.ops.cast(values[x].reshape(lead + shape[len(lead) :]), x.dtype)
                 for x, shape in zip(call.inputs, call.shapes_in, strict=True)

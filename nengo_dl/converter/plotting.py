@@ -27,6 +27,7 @@ def plot_diagnosis(diagnosis: Any, records: dict[str, LayerRecord]) -> Any:
         _rates(left, name, record, color)
         _values(right, name, record, color)
     _over_time(axes[-1, 0], diagnosis.agreement, "same class as Keras (%)")
+    axes[-1, 0].set_ylim(0, 105)
     _over_time(axes[-1, 1], diagnosis.error, "output error (%)")
     return figure
 

@@ -243,3 +243,13 @@ def test_an_option_with_no_effect_warns(model):
         Converter(model, scale_firing_rates={"out": 10})
     with pytest.warns(UserWarning, match="'half' computes in float16"):
         Converter(chain((2,), layers.Dense(2, dtype="mixed_float16", name="half")))
+
+
+def test_a_converted_network_can_be_frozen_as_a_whole(model):
+    net = Converter(model).net
+    assert any(
+        nengo_dl.config.trainability(net)[c] is not False for c in net.connections
+    )
+    with net:
+        nengo_dl.configure_settings(trainable=False)
+    assert set(nengo_dl.config.trainability(net).values()) == {False}

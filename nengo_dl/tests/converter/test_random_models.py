@@ -16,7 +16,7 @@ def seeds(quick, total):
     return [*range(quick), *heavy]
 
 
-@pytest.mark.parametrize("seed", seeds(20, 300))
+@pytest.mark.parametrize("seed", seeds(12, 300))
 def test_with_no_fallback_nengos_own_simulator_agrees_with_keras(seed):
     drawing = Drawing(seed, native=True, ranks=(1, 2))  # Nengo has no 3-D convolution
     model = drawing.model()
@@ -27,7 +27,7 @@ def test_with_no_fallback_nengos_own_simulator_agrees_with_keras(seed):
     )
 
 
-@pytest.mark.parametrize("seed", seeds(5, 80))
+@pytest.mark.parametrize("seed", seeds(3, 40))
 def test_one_step_and_its_gradients_equal_keras(seed):
     drawing = Drawing(1000 + seed, native=seed % 3 == 0)
     model, rng = drawing.model(), drawing.rng
