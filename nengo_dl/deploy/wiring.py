@@ -6,6 +6,7 @@ chip has. They are folded into the links and the biases, which changes no result
 """
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,11 +87,19 @@ class Wiring:
 
     def into(self, obj: Any) -> list[Link]:
         """The links to an object, or to the neurons of an ensemble."""
-        return [link for link in self.links if owner(link.target) is obj]
+        return list(self._by_end.get(("target", obj), ()))
 
     def out_of(self, obj: Any) -> list[Link]:
         """The links from an object, or from the neurons of an ensemble."""
-        return [link for link in self.links if owner(link.source) is obj]
+        return list(self._by_end.get(("source", obj), ()))
+
+    @functools.cached_property
+    def _by_end(self) -> dict[tuple[str, Any], list[Link]]:
+        found = defaultdict(list)
+        for link in self.links:
+            found["source", owner(link.source)].append(link)
+            found["target", owner(link.target)].append(link)
+        return found
 
     def name(self, obj: Any) -> str:
         """What to call an object in a message."""
