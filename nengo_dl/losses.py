@@ -72,7 +72,7 @@ class Regularize(keras.losses.Loss):
         if self.axis is None:
             return tuple(range(2, 2 + rank))
         axes = self.axis if isinstance(self.axis, list | tuple) else [self.axis]
-        if not all(isinstance(a, numbers.Integral) and -rank <= a < rank for a in axes):
+        if not all(a in range(-rank, rank) for a in axes):
             raise ValidationError(
                 f"the probed value has {rank} axes after batch and time, got "
                 f"{self.axis!r}.",

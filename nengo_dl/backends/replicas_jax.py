@@ -39,7 +39,7 @@ class JaxProgram(Program):
             self.groups.append(model.metrics_variables)
         self.variables = list(itertools.chain(*self.groups))
         self.eager = model.run_eagerly or model.jit_asked is False
-        self.function = self._pure if self.eager else jax.jit(self._pure)
+        self.function: Any = self._pure if self.eager else jax.jit(self._pure)
 
     def _pure(self, values: list[Any], batch: Any) -> Any:
         step, rows = self.step, slice(None)

@@ -177,7 +177,7 @@ class Strategy(OneDevice):
                 for v in variables
             ):
                 raise SimulationError(
-                    f"The {type(owner).__name__} {owner.name!r} was made outside the "
+                    f"The {type(owner).__name__} {getattr(owner, 'name', '')!r} was made outside the "
                     "simulator's strategy. Make it inside `with strategy.scope():`."
                 )
 

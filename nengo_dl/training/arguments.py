@@ -37,7 +37,7 @@ def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
 def step_limit(value: Any, argument: str) -> int | None:
     """A number of minibatches, or None for all."""
     if value is None or (isinstance(value, numbers.Integral) and int(value) > 0):
-        return value and int(value)
+        return None if value is None else int(value)
     raise ValidationError(
         f"expected a positive integer or None, got {value!r}.", argument
     )

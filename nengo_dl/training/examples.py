@@ -25,11 +25,11 @@ class Examples:
     def take(self, index: slice | np.ndarray) -> "Examples":
         """Some of the examples."""
         chosen = range(self.count)[index] if isinstance(index, slice) else index
-        inputs, targets, weights = (
+        parts: list[Any] = [
             {key: array[index] for key, array in arrays.items()}
             for arrays in (self.inputs, self.targets, self.weights)
-        )
-        return Examples(len(chosen), self.n_steps, inputs, targets, weights)
+        ]
+        return Examples(len(chosen), self.n_steps, *parts)
 
 
 class Batch(NamedTuple):

@@ -80,6 +80,9 @@ def share_of(rows: slice, count: int) -> float:
 class Score:
     """A comparison of a probe's output with its target."""
 
+    #: The Keras metric that holds the running result.
+    tracker: Any
+
     def __init__(self, probe: str, identifier: Any, function: Any, dtype: str) -> None:
         self.probe, self.function, self.dtype = probe, function, dtype
         self.name = _name(identifier)
@@ -128,7 +131,7 @@ class Score:
         name = _name(self.function).lower()
         if not (self.stock and name.startswith("sparse_categorical_crossentropy")):
             return
-        config = getattr(self.function, "get_config", dict)()
+        config: Any = getattr(self.function, "get_config", dict)()
         outside = (targets < 0) | (targets >= classes)
         wrong = targets[outside & (targets != config.get("ignore_class"))]
         if wrong.size and targets.shape[-1] == 1:

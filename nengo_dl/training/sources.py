@@ -78,7 +78,7 @@ def read_item(simulation: Any, item: Any, method: str) -> Examples:
             attr=f"{method}.x",
         )
     x, y, weight = (*parts, None, None)[:3]
-    steps = None
+    steps: Any = None
     if isinstance(x, Mapping) and "n_steps" in x:
         steps, x = x["n_steps"], {k: v for k, v in x.items() if k != "n_steps"}
     elif isinstance(x, tuple | list) and len(x) == len(simulation.circuit.inputs) + 1:

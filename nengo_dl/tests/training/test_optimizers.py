@@ -88,7 +88,7 @@ def follow(twins, make):
     ):
         trail = []
         note = keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_, trail=trail, read=read: trail.append(read())
+            on_train_batch_end=lambda _, logs, to=trail, read=read: to.append(read())
         )
         trained.compile(make(), loss="mse", run_eagerly=trained is model)
         sync = Synced()

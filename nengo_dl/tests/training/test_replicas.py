@@ -90,6 +90,7 @@ def test_two_devices_give_the_results_of_one(mode, one_device, tmp_path):
 
 
 @on("tensorflow")
+@pytest.mark.heavy
 def test_two_workers_give_the_results_of_one_device_even_after_a_kill(
     one_device, tmp_path
 ):
