@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -10,7 +9,7 @@ from keras import ops
 
 from nengo_dl import backends
 from nengo_dl.backends import Tensor, Values
-from nengo_dl.graph.inputs import batch_and_length, check_shapes
+from nengo_dl.graph.inputs import batch_and_length, check_shapes, placeholder
 from nengo_dl.graph.simulation import GraphSimulation
 from nengo_dl.plan.plan import Plan
 from nengo_dl.storage import keras_files
@@ -105,8 +104,8 @@ class TensorGraph(keras.Layer):
     @property
     def io_names(self) -> dict[Any, str]:
         """The name of each input node and probe."""
-        circuit = self.plan.circuit
-        return {port.owner: port.name for port in (*circuit.inputs, *circuit.outputs)}
+        ports: list[Any] = [*self.plan.circuit.inputs, *self.plan.circuit.outputs]
+        return {port.owner: port.name for port in ports}
 
     @property
     def banks(self) -> list[Any]:
@@ -164,11 +163,8 @@ class TensorGraph(keras.Layer):
 
     def build_inputs(self) -> tuple[dict[Any, Any], Any]:
         """A Keras input for each input node, and one for ``n_steps``."""
-        make = partial(keras.Input, dtype=self.dtype)
         nodes = {
-            node if node.owner is None else node.owner: make(
-                (None, node.size), name=node.name
-            )
+            node if node.owner is None else node.owner: placeholder(node, self.dtype)
             for node in self.plan.circuit.inputs
         }
         return nodes, keras.Input((1,), dtype="int32", name="n_steps")

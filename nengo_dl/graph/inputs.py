@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import keras
 from keras import ops
 from nengo.exceptions import ValidationError
 
 from nengo_dl import backends
 from nengo_dl.backends import Tensor
-from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.circuit import Circuit, Input
 
 
 class InputError(ValidationError):
@@ -22,6 +23,12 @@ class InputError(ValidationError):
 
 def _refuse(problem: str) -> NoReturn:
     raise InputError(problem)
+
+
+def placeholder(node: Input, dtype: str) -> Any:
+    """A Keras input for a node, whose name may hold a slash, as a layer's may not."""
+    name = node.name.replace("/", ".slash.")
+    return keras.Input((None, node.size), dtype=dtype, name=name)
 
 
 def check_shapes(circuit: Circuit, inputs: Sequence[Any]) -> None:

@@ -15,6 +15,7 @@ from nengo_dl.kernels.loop import RULER
 from nengo_dl.kernels.neurons import MODELS
 from nengo_dl.kernels.packing import bank_key
 from nengo_dl.kernels.program import Program
+from nengo_dl.kernels.segments import without_gradient
 from nengo_dl.kernels.stage import ROWS, SEED, STEP, Mode, pick
 from nengo_dl.kernels.step import Step
 from nengo_dl.plan.kinds import Neurons
@@ -126,7 +127,8 @@ class GraphSimulation:
             values[SEED] += ops.cast(self.noise_calls.value, "int32") * _SEED_STRIDE
             self.noise_calls.assign(self.noise_calls.value + 1)
         results = self._run(program, values)
-        self.keep(results, first, length if stateful else None)
+        carried = without_gradient(pick(results, program.loop.remembered))
+        self.keep(carried, first, length if stateful else None)
         losses = [ops.mean(results[key]) for key in program.loop.losses]
         return self._probes(values | results, length), losses
 

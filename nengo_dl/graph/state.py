@@ -109,13 +109,12 @@ class SavedState:
             return
         kept = self.learned if steps is None else self.buffers
         for name in (name for name in results if name in kept):
-            new = ops.stop_gradient(results[name])
+            new, variable = results[name], self.variables[name]
             if new.shape[0] != self.batch:
                 old = ops.stop_gradient(self.current(name))
-                new = ops.concatenate(
-                    [old[:first], new, old[first + ops.shape(new)[0] :]]
-                )
-            self.variables[name].assign(ops.reshape(new, self.variables[name].shape))
+                parts = [old[:first], new, old[first + ops.shape(new)[0] :]]
+                new = ops.reshape(ops.concatenate(parts), variable.shape)
+            variable.assign(new)
         self.settle(shift=False)
         if steps is not None:
             self.step_count.assign(

@@ -70,7 +70,7 @@ def _unseeded(obj: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _build(op: Any, batch: int, dtype: str) -> None:
-    shapes = [()] * (op.time is not None)
+    shapes: list[tuple[int, ...]] = [()] * (op.time is not None)
     shapes += [] if op.input is None else [(batch, *map(int, op.shape_in))]
     inputs = [keras.KerasTensor(shape, dtype) for shape in shapes]
     try:
@@ -109,7 +109,8 @@ class TensorNodeCall:
     def __call__(
         self, signals: dict[Signal, Tensor], values: Values, mode: Mode
     ) -> tuple[dict[Signal, Tensor], Values]:
-        op, inputs, extra = self.op, [], {}
+        op, inputs = self.op, []
+        extra: Values = {}
         if op.time is not None:
             inputs.append(time_of(values, self.packing.dt, self.packing.dtype))
         if op.input is not None:

@@ -38,7 +38,7 @@ def lower_map(linear: LinearMap, packing: Packing) -> Callable[[Values], Tensor]
     """A function that evaluates a map, as (batch, size)."""
     constant = lower_constant(linear, packing)
     parts = [
-        (terms.buffer.name, _lower(terms, linear.size, terms.buffer.size, packing))
+        (terms.buffer.name, lower_terms(terms, linear.size, terms.buffer.size, packing))
         for terms in linear.terms
         if terms.buffer is not None and len(terms.rows)
     ]
@@ -53,7 +53,8 @@ def lower_map(linear: LinearMap, packing: Packing) -> Callable[[Values], Tensor]
     return evaluate
 
 
-def _lower(terms: Terms, size: int, width: int, packing: Packing) -> Select:
+def lower_terms(terms: Terms, size: int, width: int, packing: Packing) -> Select:
+    """A function from a buffer of ``width`` to the ``size`` sums of ``terms``."""
     counts = np.bincount(terms.rows, minlength=size)
     most = int(counts.max())
     if most == 1:
@@ -83,7 +84,7 @@ def _apart(
             columns=terms.columns[kept],
             factors=terms.factors[kept],
         )
-        parts.append(_lower(part, count, width, packing))
+        parts.append(lower_terms(part, count, width, packing))
         places[mask] = total + np.arange(count)
         total += count
     place = packing.select(places, total)

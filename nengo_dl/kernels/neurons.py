@@ -62,7 +62,8 @@ def _neurons(kind: Neurons, group: Group, packing: Packing) -> Kernel:
     model, settings = MODELS[kind.model], packing.settings
     constants = {name: float(value) for name, value in kind.constants}
     constants.update(dt=packing.dt, bound=_bound(kind, group, packing.dt))
-    trained, resting = model.step, ()
+    trained = model.step
+    resting: tuple[str, ...] = ()
     if model.rate and not settings.surrogate:
         trained, resting = model.rate, _MEMBRANE
         if model.smooth and settings.lif_smoothing:
@@ -88,14 +89,10 @@ def _neurons(kind: Neurons, group: Group, packing: Packing) -> Kernel:
 def _bound(kind: Neurons, group: Group, dt: float) -> float:
     """``dt / tau_rc``, if that limits the arguments of LIF's expm1 and log1p."""
     tau_rc, voltage = dict(kind.constants).get("tau_rc"), group.outputs.get("voltage")
-    if (
-        kind.tuned
-        or not tau_rc
-        or voltage is None
-        or np.any(np.greater(voltage.initial, 1))
-    ):
+    if kind.tuned or not tau_rc or voltage is None:
         return math.inf
-    return dt / float(tau_rc)
+    below_threshold = np.all(np.asarray(voltage.initial) <= 1)
+    return dt / float(tau_rc) if below_threshold else math.inf
 
 
 def _tau_rc(group: Group, packing: Packing) -> str:

@@ -57,9 +57,12 @@ class Program:
         values, length = pick(values, self.loop.reads), values[RULER].shape[0]
         if length == 1 or (length is not None and not self.use_loop):
             return self._unrolled(values)
-        # Where no gradient is expected, the backend's own is free until it is taken.
-        unlikely = not self.mode.training and (self.mode.portable or not self.whole)
-        if unlikely or "outside" in self.places:
+        # The backend's own gradient needs no record of Python's results, which would
+        # be wasted in inference, and runs no user's code twice.
+        hosted = "host" in self.places and not self.whole
+        if "outside" in self.places or (
+            not self.mode.training and (hosted or self.mode.portable)
+        ):
             return self._plain(values)
         given = without_gradient(values)
         results, kept = self._forward(given)

@@ -24,7 +24,8 @@ def compile_segments(
     Only ``results`` are sure to be written, and ``constants`` get no gradient.
     """
     runs = [list(run) for _, run in groupby(stages, lambda stage: stage.place == "xla")]
-    needed, compiled = set(results), []
+    needed = set(results)
+    compiled: list[Stage] = []
     for run in reversed(runs):
         writes = [key for stage in run for key in stage.writes if key in needed]
         if run[0].place != "xla":

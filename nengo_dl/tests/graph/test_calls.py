@@ -155,3 +155,13 @@ def test_random_spikes_differ_between_calls_that_keep_no_state_until_a_reset():
         sim.reset()
         np.testing.assert_array_equal(call(sim.tensor_graph, X[:1])[0], first)
     assert 0.3 < np.mean(first != second) < 0.7
+
+
+def test_a_nodes_name_may_hold_a_slash():
+    net = accumulator()
+    net.nodes[1].label = "left/eye"
+    with simulator(net) as sim:
+        found = sim.predict({"left/eye": X[:1]}, verbose=0)[net.probes[0]]
+        named = {"left.slash.eye": X[:1], "n_steps": np.full((1, 1), 4)}
+        np.testing.assert_array_equal(sim.keras_model(named)[0], found)
+    np.testing.assert_allclose(found, np.cumsum(X[:1], axis=1), atol=1e-6)

@@ -184,6 +184,29 @@ def test_a_tape_gives_the_same_gradient_in_a_tf_function(
             np.testing.assert_allclose(found, eager, rtol=1e-9)
 
 
+@only_tensorflow
+def test_a_tape_works_outside_a_compiled_function_that_holds_the_loop():
+    import tensorflow as tf
+
+    def fill(net, source):
+        out, conv = nengo.Node(size_in=2), nengo.Convolution(2, (1, 2), (1,), (1,))
+        nengo.Connection(source, out, transform=conv)
+        nengo.Probe(out)
+
+    with simulator(network(fill), minibatch_size=2) as sim:
+        graph, gradients = sim.tensor_graph, []
+
+        def loss():
+            return tf.reduce_sum(graph([X, np.zeros((2, 7, 0))])[0] ** 2)
+
+        for function in (loss, tf.function(loss, jit_compile=True)):
+            with tf.GradientTape() as tape:
+                value = function()
+            gradients.append(tape.gradient(value, graph.trainable_weights))
+    assert np.all(gradients[0])
+    np.testing.assert_allclose(*gradients, rtol=1e-9)
+
+
 def peak_of_training(n_steps):
     from nengo_dl.benchmarks.fresh import peak_mib
 
