@@ -59,7 +59,7 @@ def cost_report(
         "energy_per_multiply": energy_per_multiply,
     }
     for name, price in prices.items():
-        if not isinstance(price, numbers.Real) or not 0 <= price < math.inf:
+        if not isinstance(price, numbers.Real) or not 0 <= float(price) < math.inf:
             raise ValidationError(
                 f"expected joules, a number of at least 0, got {price!r}.",
                 attr=f"Simulator.cost_report.{name}",
@@ -74,7 +74,7 @@ def cost_report(
     units = [unit for unit in units if has_neurons(unit) or _links_from(wiring, unit)]
     events = _count(simulation, wiring, units, data, (n_examples, n_steps))
     seconds = n_steps * simulation.circuit.dt
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for unit, counts in zip(units, events, strict=True):
         size, spikes, *operations = _tally(wiring, unit, counts / n_examples, n_steps)
         rate = None if spikes is None else spikes / size / seconds

@@ -70,7 +70,8 @@ def sample_data(simulation: Simulation, sample: Any, inputs: Sequence[Input]) ->
     Those are between 0 and 1 and are held throughout an example, so that spikes add up.
     """
     argument = "Simulator.export.sample"
-    data, shape = {}, (4, 100)
+    data: dict[Input, np.ndarray] = {}
+    shape = 4, 100
     if sample is not None:
         data, *counts = check_inputs(simulation, sample, None, argument)
         shape = counts[0], counts[1]

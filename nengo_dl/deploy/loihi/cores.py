@@ -155,8 +155,8 @@ def _load(layer: Layer, block: Shape, sent: list[tuple[Bundle, Any]]) -> dict[st
         slots = 1 if bundle.weight_ids is None else 2
         cores, axons = np.divmod(pairs, bundle.count)
         out += slots * np.bincount(cores, fan_out[axons], len(out))
-    axons, bits = (sum(part[i] for part in received) for i in (0, 1))
-    used = np.bincount(core), axons, out, bits
+    taken, bits = (sum(part[i] for part in received) for i in (0, 1))
+    used = np.bincount(core), taken, out, bits
     return {name: int(np.max(n)) for name, n in zip(LIMITS, used, strict=True)}
 
 

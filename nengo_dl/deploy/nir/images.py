@@ -79,7 +79,7 @@ def convolutions(chain: tuple[Any, ...], shape: ChannelShape | None) -> list[Any
     """The longest start of ``chain`` that NIR can run on an image of ``shape``."""
     found = []
     for stage in chain if shape is not None and shape.dimensions <= 2 else ():
-        conv = stage if stages.is_convolution(stage) else _pooling(stage, shape)
+        conv: Any = stage if stages.is_convolution(stage) else _pooling(stage, shape)
         plain = type(conv) is nengo.Convolution and same_layout(conv.input_shape, shape)
         if not plain or squared(conv) is None:
             break

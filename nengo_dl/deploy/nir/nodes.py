@@ -135,7 +135,8 @@ def _convolution(node: Any, site: Site) -> Built:
     weight = np.zeros(
         (*dense.shape[:2], *(np.subtract(dense.shape[2:], 1) * dilation + 1))
     )
-    weight[(..., *(slice(None, None, step) for step in dilation))] = dense
+    spread: Any = (..., *(slice(None, None, step) for step in dilation))
+    weight[spread] = dense
     conn, shape = _convolve(site, weight, int(node.groups), node.stride, node.padding)
     # Training would fill in the zeros of a dilated kernel.
     site.trainable.extend([conn] if weight.shape == dense.shape else [])
@@ -237,7 +238,8 @@ def _spiking(node: Any, site: Site) -> Built:
         raise ValueError("expected v_threshold above v_reset")
     gain, leaks = site.each(node, "r") / span, hasattr(node, "v_leak")
     rest = ((site.each(node, "v_leak") if leaks else 0) - reset) / span
-    common = {"amplitude": site.dt, "dt": site.dt, "initial_state": {"voltage": rest}}
+    common: dict[str, Any] = {"amplitude": site.dt, "dt": site.dt}
+    common["initial_state"] = {"voltage": rest}
     if not leaks:
         return _neurons(site.x, site, NirIF(**common), gain, 0 * rest)
     x, tau = _membrane(node, site)

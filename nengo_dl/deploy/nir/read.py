@@ -40,7 +40,7 @@ def from_nir(graph: Any, dt: float | None = None) -> nengo.Network:
     """
     graph = _load(graph)
     dt = graph.metadata.get("dt", 0.001) if dt is None else dt
-    if not isinstance(dt, numbers.Real) or not 0 < dt < math.inf:
+    if not isinstance(dt, numbers.Real) or not 0 < float(dt) < math.inf:
         raise ValidationError(f"expected seconds above 0, got {dt!r}.", "from_nir.dt")
     nodes, edges = _flattened(graph, "")
     # Nothing is added to a network that the caller has open until all went well.
@@ -79,7 +79,8 @@ def _load(graph: Any) -> Any:
 
 def _flattened(graph: Any, prefix: str) -> tuple[dict[str, Any], list[Edge]]:
     """The nodes and edges, with those of inner graphs named ``outer.inner``."""
-    nodes, edges = {}, []
+    nodes: dict[str, Any] = {}
+    edges: list[Edge] = []
     for name, node in graph.nodes.items():
         if type(node).__name__ == "NIRGraph":
             inner_nodes, inner_edges = _flattened(node, f"{prefix}{name}.")
@@ -133,7 +134,8 @@ def _closing_edges(roots: list[str], edges: list[Edge]) -> set[Edge]:
 def _build(network: Any, graph: Any, nodes: dict[str, Any], edges: list[Edge]) -> None:
     trainable: list[nengo.Connection] = []
     entries: dict[str, Any] = {}
-    shapes, delays = {}, set()
+    shapes: dict[str, builders.Shape] = {}
+    delays = set()
     network.layers = {}
     queue = list(graph.inputs)
     for name in queue:
