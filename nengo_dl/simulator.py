@@ -158,7 +158,9 @@ class Simulator:
             self._simulation, self._runner, self.closed = None, None, True
 
     def __enter__(self) -> Self:
-        self._scopes.enter_context(keras_defaults(self._opened("enter a `with` block")))
+        simulation = self._opened("enter a `with` block")
+        defaults = keras_defaults(simulation.settings.dtype, simulation.device)
+        self._scopes.enter_context(defaults)
         return self
 
     def __exit__(self, *exception: object) -> None:

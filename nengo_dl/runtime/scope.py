@@ -1,30 +1,42 @@
 """What holds inside ``with sim:``."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
+from typing import Any
+
+import wrapt
 
 from nengo_dl import backends
-from nengo_dl.runtime.simulation import Simulation
 
 
 @contextlib.contextmanager
-def keras_defaults(simulation: Simulation) -> Iterator[None]:
-    """Make the simulator's dtype and device Keras' defaults."""
-    dtype, device = simulation.settings.dtype, simulation.device
-    if "keras" not in sys.modules and dtype == "float32" and device is None:
-        yield  # These are Keras' defaults already, and importing it takes seconds.
-        return
-    import keras
-
+def _float_type(keras: Any, dtype: str) -> Iterator[None]:
     # Keras derives its policy from the float type once, on first use, so both are set.
     floatx, policy = keras.config.floatx(), keras.config.dtype_policy()
     try:
         keras.config.set_floatx(dtype)
         if dtype != floatx:
             keras.config.set_dtype_policy(dtype)
-        with backends.device_scope(device):
-            yield
+        yield
     finally:
         keras.config.set_floatx(floatx)
         keras.config.set_dtype_policy(policy)
+
+
+@contextlib.contextmanager
+def keras_defaults(dtype: str, device: str | None) -> Iterator[None]:
+    """Make these Keras' defaults: now, or when the block comes to import Keras."""
+    inside = True
+
+    def apply(keras: Any) -> None:
+        if inside:
+            stack.enter_context(_float_type(keras, dtype))
+
+    with contextlib.ExitStack() as stack:
+        if device is not None:
+            stack.enter_context(backends.device_scope(device))
+        wrapt.register_post_import_hook(apply, "keras")
+        try:
+            yield
+        finally:
+            inside = False

@@ -28,17 +28,23 @@ def learner():
     return net
 
 
-def test_a_plain_simulation_imports_neither_keras_nor_tensorflow():
-    script = (
-        "import sys, nengo, nengo_dl\n"
-        "with nengo.Network() as net: nengo.Probe(nengo.Ensemble(5, 1))\n"
-        "with nengo_dl.Simulator(net) as sim: sim.step()\n"
-        "print({'keras', 'tensorflow', 'jax'} & set(sys.modules))"
-    )
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True
-    )
-    assert result.stdout == "set()\n", result.stderr
+PLAIN_RUN = """
+import sys, nengo, nengo_dl
+with nengo.Network() as net:
+    nengo.Probe(nengo.Ensemble(5, 1))
+with nengo_dl.Simulator(net, dtype="float64") as sim:
+    sim.step()
+    print({"keras", "tensorflow", "jax"} & set(sys.modules))
+    import keras
+    print(keras.layers.Dense(1).dtype)
+print(keras.layers.Dense(1).dtype)
+"""
+
+
+def test_a_plain_simulation_leaves_keras_until_the_program_imports_it():
+    command = [sys.executable, "-c", PLAIN_RUN]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout.split() == ["set()", "float64", "float32"], result.stderr
 
 
 def test_state_and_learning_carry_over_when_the_keras_layer_appears():
