@@ -57,7 +57,7 @@ def test_calibrated_layers_fire_at_the_target_rate_and_nothing_is_blamed(calibra
 
 
 @pytest.mark.parametrize("name", ["first", "$<second>", "third"])
-def test_a_starved_layer_is_named_and_the_advice_cures_it(model, calibrated, name):
+def test_a_starved_layer_is_named_with_the_scale_that_it_needs(model, calibrated, name):
     layer = model.get_layer(name)
     scales = calibrated.scales | {layer: calibrated.scales[layer] / 200}
     report = Converter(

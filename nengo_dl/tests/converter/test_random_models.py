@@ -49,7 +49,9 @@ def test_one_step_and_its_gradients_equal_keras(seed):
     after = support.in_keras(model, data)
 
     support.assert_same([first[probe] for probe in probes], before)
-    support.assert_same([second[probe] for probe in probes], after)
+    for probe, y in zip(probes, after, strict=True):  # the step may have silenced one
+        got = second[probe].reshape(y.shape)
+        np.testing.assert_allclose(got, y, atol=1e-5 * np.abs(y).max(), rtol=0)
     # One step of SGD changes the output by a multiple of the gradients.
     change = after[0] - before[0]
     assert np.abs(change).max() > 1e-2
