@@ -38,7 +38,8 @@ def saved_model(path):
 
     def step(**arrays):
         tensors = {name: tf.constant(array) for name, array in arrays.items()}
-        return float(model.signatures["train"](**tensors)["loss"]), model.variables[0]
+        loss = model.signatures["train"](**tensors)["loss"]
+        return float(loss), model.variables[0].numpy()
 
     step.model = model
     return step
