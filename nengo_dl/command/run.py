@@ -3,7 +3,9 @@
 import functools
 import pickle
 import random
+import sys
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -54,7 +56,9 @@ def _simulate(make: Callable[..., Any], script: Script, args: Namespace) -> Run:
 def _twin(script: Script) -> Script:
     """A copy with its own Python state, so that neither run disturbs the other."""
     try:
-        return pickle.loads(cloudpickle.dumps(script))
+        # Nengo warns about each pass-through node that it unpickles.
+        with warnings.catch_warnings(action="ignore"):
+            return pickle.loads(cloudpickle.dumps(script))
     except (TypeError, pickle.PicklingError) as error:
         raise ValidationError(
             f"Nengo needs its own copy of the model, which failed: {error}. Leave "
@@ -112,7 +116,8 @@ def run(args: Namespace) -> None:
     if not args.compare:
         print(f"\n{results.summary(ours.traces, None)}")
         return
-    theirs = _simulate(nengo.Simulator, twin, args)
+    make = functools.partial(nengo.Simulator, progress_bar=sys.stdout.isatty())
+    theirs = _simulate(make, twin, args)
     print(f"\n{results.summary(ours.traces, theirs.traces)}")
     if any(trace.values.dtype != np.float64 for trace in ours.traces.values()):
         print("In float32 some spikes move by a step. --dtype float64 removes that.")

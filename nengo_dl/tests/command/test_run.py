@@ -64,9 +64,11 @@ def test_the_archive_holds_nengos_data_by_name(run):
         assert saved["version"] == 1
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_shipped_example_agrees_with_nengo(run):
     status, printed = run(None, "--example", "--compare", "--dtype", "float64")
     assert status == 0 and "times Nengo's speed" in printed
+    assert "\r" not in printed, "no progress bar when the output is redirected"
     assert difference(printed, "choice") < 1e-9
 
 
