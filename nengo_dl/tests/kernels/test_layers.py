@@ -92,10 +92,12 @@ def test_tensorflow_code_on_jax_is_refused_with_the_remedy():
         "np": np,
     }  # stands in for the real one
     exec("def tanh(x): return np.tanh(np.asarray(x))", module)
+    with nengo.Network() as net:
+        nengo_dl.Layer(module["tanh"])(nengo.Node([0]), shape_out=(1,))
     with pytest.raises(
         ValidationError, match="'tanh' in .* calls TensorFlow.*keras.ops"
     ):
-        simulator(around(module["tanh"]))
+        simulator(net)
 
 
 @only_jax
