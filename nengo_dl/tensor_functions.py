@@ -80,6 +80,13 @@ def _layer_result(layer: keras.Layer, shapes: list[Any], dtype: str) -> Any:
 def _example_shape(func: Any, result: Any) -> tuple[int, ...]:
     if not (keras.ops.is_tensor(result) or isinstance(result, keras.KerasTensor)):
         problem = f"one tensor, got {type(result).__name__}"
+        if type(result).__module__.startswith("tensorflow") and (
+            keras.config.backend() != "tensorflow"
+        ):
+            problem += (
+                f". It calls TensorFlow, but Keras is running on "
+                f"{keras.config.backend()}: write it with keras.ops"
+            )
     elif len(result.shape) == 0 or result.shape[0] not in (1, None):
         problem = (
             f"a batch axis first, got shape {tuple(result.shape)} for a batch of 1"
