@@ -5,6 +5,8 @@ import subprocess
 import sys
 import venv
 
+from nengo.utils.lock import FileLock
+
 
 def python_with(config, name, *installs):
     """
@@ -17,12 +19,14 @@ def python_with(config, name, *installs):
     folder = config.cache.mkdir(f"{name}-{sys.version_info[0]}.{sys.version_info[1]}")
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     done = folder / "installed"
-    if not done.exists() or done.read_text() != repr(installs):
-        venv.create(folder, clear=True, with_pip=True)
-        for arguments in installs:
-            pip = [python, "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
-            subprocess.run([*pip, *arguments], check=True)
-        done.write_text(repr(installs))
+    # Parallel test processes share the folder.
+    with FileLock(f"{folder}.lock", timeout=1800):
+        if not done.exists() or done.read_text() != repr(installs):
+            venv.create(folder, clear=True, with_pip=True)
+            for arguments in installs:
+                pip = [python, "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
+                subprocess.run([*pip, *arguments], check=True)
+            done.write_text(repr(installs))
     return str(python)
 
 
