@@ -1,11 +1,10 @@
 """Environments of their own, for runtimes that cannot share one with TensorFlow."""
 
+import fcntl
 import os
 import subprocess
 import sys
 import venv
-
-from nengo.utils.lock import FileLock
 
 
 def python_with(config, name, *installs):
@@ -17,10 +16,11 @@ def python_with(config, name, *installs):
     if ready := os.environ.get(f"NENGO_DL_{name.upper()}_PYTHON"):
         return ready
     folder = config.cache.mkdir(f"{name}-{sys.version_info[0]}.{sys.version_info[1]}")
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    python = folder / "bin/python"
     done = folder / "installed"
     # Parallel test processes share the folder.
-    with FileLock(f"{folder}.lock", timeout=1800):
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         if not done.exists() or done.read_text() != repr(installs):
             venv.create(folder, clear=True, with_pip=True)
             for arguments in installs:
