@@ -177,8 +177,9 @@ class Strategy(OneDevice):
                 for v in variables
             ):
                 raise SimulationError(
-                    f"The {type(owner).__name__} {getattr(owner, 'name', '')!r} was made outside the "
-                    "simulator's strategy. Make it inside `with strategy.scope():`."
+                    f"The {type(owner).__name__} {getattr(owner, 'name', '')!r} was "
+                    "made outside the simulator's strategy. Make it inside `with "
+                    "strategy.scope():`."
                 )
 
     def agree(self, facts: Callable[[], dict[str, int]]) -> None:
