@@ -123,9 +123,13 @@ class Converter:
 
     def _build(self) -> dict[Value, nengo.Probe]:
         configure_settings(trainable=None)
+        # The tensor of an unnamed input does not share its layer's name.
+        sources = (x for x in self.model.layers if type(x) is keras.layers.InputLayer)
+        names = {layer.output: layer.name for layer in sources}
         for tensor, value in zip(self.model.inputs, self.graph.inputs, strict=True):
             size = temporal.step_size(value.shape, self.temporal_model)
-            self.objects[value] = nengo.Node([0] * size, label=tensor.name)
+            label = names.get(tensor, tensor.name)
+            self.objects[value] = nengo.Node([0] * size, label=label)
         self.convert_calls(self.graph.calls)
         probes = {}
         for value in dict.fromkeys(self.graph.outputs):
