@@ -325,6 +325,7 @@ class Simulator:
             simulation.store.reset_parameters()
         simulation.store.reset_state()
         simulation.restart_noise()
+        simulation.hosts.forget()
         if include_processes:
             simulation.hosts.reset(simulation.seed)
         if include_probes:

@@ -21,6 +21,9 @@ from nengo_dl.plan.plan import Group, Plan
 # Every copy of one of these gives the same values, so one serves the whole batch.
 _SHARED = (nengo.processes.PresentInput, nengo.processes.Piecewise)
 
+# An operator, a step and the bytes of its inputs: only the same question is replayed.
+_Question = tuple[Operator, int, bytes]
+
 
 class Hosts:
     """
@@ -54,22 +57,41 @@ class Hosts:
         self.failed_step: int | None = None
         self._copies: dict[int, Copies] = {}
         self._streams: dict[tuple[Operator, int], Stream] = {}
-        self._journal: dict[tuple[Operator, int], list[np.ndarray]] | None = None
-        self._replay: dict[tuple[Operator, int], list[np.ndarray]] = {}
+        self._journal: dict[_Question, list[np.ndarray]] | None = None
+        self._replay: dict[_Question, list[np.ndarray]] = {}
         self._row(0)  # As in Nengo, a process with bad settings fails at construction.
 
     def reset(self, seed: int) -> None:
         """Start every process again."""
         self.seed, self._copies, self._streams, self._replay = seed, {}, {}, {}
 
-    def position(self) -> dict[int, Any]:
-        """How far the processes have come, in a form that pickles."""
-        return {row: copies.position() for row, copies in self._copies.items()}
+    def forget(self) -> None:
+        """Drop what was kept at a fault, since the run will not go on from there."""
+        self._replay = {}
+        for stream in self._streams.values():
+            stream.kept = False
 
-    def seek(self, position: dict[int, Any]) -> None:
+    def position(self) -> dict[str, Any]:
+        """How far the processes have come, in a form that pickles with the model."""
+        return {
+            "copies": {row: copies.position() for row, copies in self._copies.items()},
+            "kept": {
+                key: (stream.first, stream.values[: stream.count])
+                for key, stream in self._streams.items()
+                if stream.kept
+            },
+            "replay": self._replay,
+        }
+
+    def seek(self, position: dict[str, Any]) -> None:
         """Go to a ``position``."""
-        for row, reached in position.items():
+        for row, reached in position["copies"].items():
             self._row(row).seek(reached)
+        for (op, row), (first, values) in position["kept"].items():
+            (stream,) = self._streams_of(op, range(row, row + 1))
+            stream.first, stream.values = first, values
+            stream.count, stream.kept = len(values), True
+        self._replay = dict(position["replay"])
 
     def begin(self) -> None:
         """Remember what Python returns from here on, until ``end`` or ``rewind``."""
@@ -192,7 +214,7 @@ class Hosts:
         With no inputs to show it, and no ``batch``, the batch axis has length 1.
         """
         kind: Any = group.kind
-        key = kind.operator, step
+        key = kind.operator, step, b"".join([x.tobytes() for x in inputs])
         if self._replay and key in self._replay:
             outputs = self._replay.pop(key)
         else:

@@ -20,12 +20,17 @@ def may_share_state(op: Operator | None) -> bool:
     """Whether an operator runs a user's node, which may talk to others in Python."""
     if isinstance(op, SimProcess):
         return op.mode == "set" and not type(op.process).__module__.startswith("nengo.")
-    return isinstance(op, SimPyFunc) and op.t is not None
+    return isinstance(op, SimPyFunc)
 
 
 def is_closed_loop(circuit: Circuit) -> bool:
-    """Whether a Python node has inputs, so that none may be called ahead of time."""
-    return any(may_share_state(op) and len(op.reads) > 1 for op in circuit.operators)
+    """Whether a user's function has inputs, so that no node may be called ahead."""
+    return any(
+        op.x is not None
+        if isinstance(op, SimPyFunc)
+        else may_share_state(op) and len(op.reads) > 1
+        for op in circuit.operators
+    )
 
 
 def add_call(flow: Flow, kind: kinds.Call) -> list[Affine]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import nengo
 import numpy as np
+import scipy.linalg
 from nengo.utils.filter_design import cont2discrete, tf2ss
 
 from nengo_dl import registry
@@ -60,6 +61,27 @@ def _tuned_system(order: int, tau: float, dt: float) -> kinds.System:
     return kinds.System(0, np.reshape(A, (order, order)), np.array(B), np.array(C), D)
 
 
+def _well_conditioned(
+    A: np.ndarray, B: np.ndarray, C: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """
+    The same filter, in coordinates that survive rounding to single precision.
+
+    Rounding the companion form moves poles far enough to make a filter unstable, and
+    its states differ by dozens of orders of magnitude. The Schur form has its poles on
+    the diagonal, and scaling brings the states to the size of the output.
+    """
+    identity = np.eye(len(A))
+    _, (scales, _) = scipy.linalg.matrix_balance(A - identity, False, separate=True)
+    balanced = A * scales / scales[:, None]
+    # The poles are so sensitive that the change of basis needs extended precision.
+    Z = scipy.linalg.schur(balanced - identity)[1].astype(np.longdouble)
+    inverse = Z.T @ (2 * identity - Z @ Z.T)
+    A, B, C = inverse @ balanced @ Z, inverse @ (B / scales), (C * scales) @ Z
+    size = np.linalg.norm(C) or 1.0
+    return A.astype(float), (B * size).astype(float), (C / size).astype(float)
+
+
 @lru_cache(maxsize=4096)
 def _general_system(
     num: tuple[float, ...], den: tuple[float, ...], method: str | None, dt: float
@@ -71,6 +93,7 @@ def _general_system(
     none = np.zeros((0, 0)), np.zeros(0)
     if len(A) == 0:
         return kinds.System(0, *none, np.zeros(1), D)
+    A, B, C = _well_conditioned(A, B, C)
     if D != 0:
         return kinds.System(0, A, B, C, D)
     # Without a direct term, Nengo reads the output from the state after updating it.

@@ -7,7 +7,7 @@ for the next step, in place of the matrix, leaves one pass over the weights per 
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,8 @@ def _voja(flow: Flow, op: Any) -> Change:
 def _rls(flow: Flow, op: Any) -> Change:
     x, matrix = flow.read(op.pre_filtered), op.inv_gamma
     gain, inverse = flow.port(x.size), flow.state(matrix)
+    if matrix in flow.kept:  # It was read earlier in the step, so a copy has its name.
+        inverse = replace(inverse, name=f"{inverse.name}.current")
     flow.add(Unit(kinds.LeastSquares(x.size), {"x": x}), gain=gain, inverse=inverse)
     flow.write(matrix, inverse.value)
     return Change(_scaled(flow, -1, flow.read(op.error)), gain.value)

@@ -34,7 +34,7 @@ def _remark(group: Group) -> str:
     if not isinstance(kind.operator, SimPyFunc):
         return "Python: it has no kernel; see nengo_dl.register_kernel"
     if not group.inputs:
-        return "Python, step by step: another Python node has inputs"
+        return "Python, step by step: another function has inputs"
     return "Python: a function with inputs; a TensorNode would be compiled"
 
 

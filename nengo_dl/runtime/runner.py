@@ -68,6 +68,7 @@ class Runner:
         finally:
             hosts.live = frozenset()
             if not kept:
+                hosts.forget()
                 learned = store.get_learned()
                 store.home.restore(before)
                 store.set_learned(learned)

@@ -1,5 +1,6 @@
 """After a fault, a simulator stands at a whole step and goes on as if unharmed."""
 
+import copy
 import signal
 
 import nengo
@@ -121,3 +122,49 @@ def test_functions_that_share_a_generator_draw_as_in_nengo():
         sim.run_steps(5)
     for probe, right in zip(net.probes, reference(drawing(), 5).values(), strict=True):
         np.testing.assert_array_equal(sim.data[probe], right)
+
+
+def test_a_connections_function_sees_the_step_that_an_input_node_is_at():
+    def sharing():
+        last = [0.0]
+        with nengo.Network() as net:
+            source = nengo.Node(lambda t: last.append(t) or 1.0)
+            target = nengo.Node(size_in=1)
+            nengo.Connection(
+                source, target, function=lambda x: x * last[-1], synapse=None
+            )
+            return net, nengo.Probe(target)
+
+    net, probe = sharing()
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        sim.run_steps(40)
+    assert_matches(sim.data[probe], sim.trange()[:, None], 1e-12)
+
+
+def fussy(t, x):
+    if x[0] > 50:
+        raise BrokenError
+    return x
+
+
+def test_corrected_data_replaces_the_data_that_caused_a_fault():
+    with nengo.Network() as net:
+        double, check = nengo.Node(lambda t, x: 2 * x, 1), nengo.Node(fussy, 1)
+        nengo.Connection(nengo.Node([0]), double, synapse=None)
+        nengo.Connection(double, check, synapse=None)
+        probe = nengo.Probe(check)
+    with nengo_dl.Simulator(net) as sim:
+        with pytest.raises(BrokenError):
+            sim.run_steps(3, data=[[[1], [2], [99]]])
+        sim.run_steps(2, data=[[[3], [4]]])
+    assert sim.data[probe].tolist() == [[2], [4], [6], [8]]
+
+
+def test_a_copy_made_after_a_fault_goes_on_with_the_same_noise():
+    net, probe, _ = faulty(broken, 4, closed_loop=True)
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        with pytest.raises(BrokenError):
+            sim.run_steps(50)
+        with copy.deepcopy(sim) as other:
+            other.run_steps(77)
+    assert_matches(other.data[other.model.probes[0]], reference(net, 80)[probe], 1e-9)

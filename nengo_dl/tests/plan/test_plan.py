@@ -134,6 +134,16 @@ def test_state_is_named_for_the_objects_that_it_belongs_to():
     assert sum(sizes) == sum(buffer.size for buffer in made.state)
 
 
+def test_state_that_is_also_read_early_keeps_both_of_its_values():
+    with nengo.Network() as net:
+        pre, post = nengo.Ensemble(5, 1), nengo.Node(size_in=1)
+        learned = nengo.Connection(pre, post, learning_rule_type=nengo.RLS())
+        nengo.Probe(learned.learning_rule, "inv_gamma", synapse=0.01)
+    made = plan_of(net)
+    sizes = (span.size for span in made.named_state.values())
+    assert sum(sizes) == sum(buffer.size for buffer in made.state)
+
+
 def probed_model(signal, *operators):
     model, probe = (
         Model(),
