@@ -13,6 +13,11 @@ from typing import Any, TypeAlias
 import numba
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
+
+# Numba leaves a third of a second of its own imports until the first kernel is loaded.
+# They belong with the other imports, and not in the middle of a user's first run.
+cpu_target.target_context.refresh()
 
 #: Numba's raw pointers and vectors, which have no Python types.
 Pointer: TypeAlias = Any
