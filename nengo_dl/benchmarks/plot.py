@@ -28,7 +28,7 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
             axes.annotate(text, where, (8, 0), textcoords="offset points", va="center")
         axes.set(xscale="log", xlabel=label, ylim=(len(rows) - 0.5, -0.5))
         axes.margins(x=0.2)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.spines[["top", "right"]].set_visible(False)

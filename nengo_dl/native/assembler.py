@@ -1,6 +1,7 @@
 """Collecting a step's instructions, with the memory and constants that they use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,15 +13,28 @@ from nengo_dl.native.memory import StateLayout, aligned_zeros, padded
 from nengo_dl.native.vectors import BYTES
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Parameter
-from nengo_dl.plan.plan import Buffer, Plan, Terms
+from nengo_dl.plan.plan import Buffer, Group, Plan, Terms
 
 _MAX_OFFSET = 2**31 - 1
+
+# A thread is worth waking for about 0.2 ms of work, counted in values read or written.
+_THREAD_WORK = 2 * 10**6
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Lists of instructions that may run at once, and any host call after them."""
+
+    codes: tuple[np.ndarray, ...]
+    host: Group | None = None
+    reads: tuple[slice, ...] = ()
+    writes: tuple[slice, ...] = ()
 
 
 class Assembler:
     """A program in the making, for one plan and one set of parameter values."""
 
-    def __init__(self, plan: Plan, banks: Sequence[np.ndarray]) -> None:
+    def __init__(self, plan: Plan, banks: Sequence[np.ndarray], threads: int) -> None:
         self.plan, self.dt = plan, plan.circuit.dt
         self.dtype = plan.circuit.settings.dtype
         self.lanes = BYTES // np.dtype(self.dtype).itemsize
@@ -29,7 +43,10 @@ class Assembler:
         self.arrays: list[np.ndarray] = []
         state = StateLayout(plan)
         self.size, self._offsets = state.size, dict(state.offsets)
-        self._banks = banks
+        self._banks, self._threads = banks, threads
+        self.segments: list[Segment] = []
+        #: Currents that encoders write in place: where, and what is left to add.
+        self.currents: dict[Group, tuple[int, list[Terms]]] = {}
 
     def reserve(self, size: int) -> int:
         """The offset of new memory."""
@@ -42,6 +59,10 @@ class Assembler:
         if buffer not in self._offsets:
             self._offsets[buffer] = self.reserve(buffer.size)
         return self._offsets[buffer]
+
+    def place(self, buffer: Buffer, offset: int) -> None:
+        """Put a buffer that has no place yet inside memory that is already reserved."""
+        self._offsets[buffer] = offset
 
     def constant(self, values: Any, dtype: Any = None) -> int:
         """The address of a flat copy of ``values``, followed by zeros."""
@@ -60,6 +81,27 @@ class Assembler:
         """Add an instruction."""
         line = [compiled(kernel, self.dtype).address, *map(int, arguments)]
         self.instructions.append(line + [0] * (WIDTH - len(line)))
+
+    def take_code(self) -> tuple[np.ndarray, ...]:
+        """The instructions since the last call, as one array, if there are any."""
+        code, self.instructions = np.array(self.instructions, np.int64), []
+        return (code,) if len(code) else ()
+
+    def n_parts(self, work: int) -> int:
+        """How many threads should share a pass over so many values."""
+        return max(1, min(self._threads, work // _THREAD_WORK))
+
+    def side_by_side(self, count: int) -> Iterator[int]:
+        """Count; what is emitted for each number runs in a thread of its own."""
+        if count == 1:
+            yield 0
+            return
+        self.segments.append(Segment(self.take_code()))
+        codes: tuple[np.ndarray, ...] = ()
+        for i in range(count):
+            yield i
+            codes += self.take_code()
+        self.segments.append(Segment(codes))
 
     def value(self, parameter: Parameter) -> np.ndarray:
         """A parameter's value, flat."""

@@ -1,17 +1,20 @@
 """Running a program, chunk by chunk, with Python's calls between its segments."""
 
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
+import numba
 import numpy as np
-import psutil
 
 from nengo_dl import loihi_weights
 from nengo_dl.hosts import Hosts
 from nengo_dl.native import compiling, flow_kernels
-from nengo_dl.native.program import Program, Segment
+from nengo_dl.native.program import Program
 from nengo_dl.plan import summary
 from nengo_dl.plan.plan import Plan
 
@@ -21,15 +24,19 @@ _THREADED_OPERATIONS = 3 * 10**7
 _LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
-class _Call:
-    """One segment for some batch elements, ready to run; it releases Python's lock."""
+def _n_threads() -> int:
+    """The cores that this process may use, or the user's ``NUMBA_NUM_THREADS``."""
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
-    def __init__(self, program: Program, segment: Segment, rows: range) -> None:
+
+class _Call:
+    """Instructions for some batch elements, ready to run; it releases Python's lock."""
+
+    def __init__(self, program: Program, code: np.ndarray, rows: range) -> None:
         memory = program.memory
         loop = _LOOP(compiling.compiled(flow_kernels.loop, memory.dtype.name).address)
-        code = segment.code.ctypes.data, len(segment.code)
         self.arguments = (ctypes.c_int64 * 7)(
-            *code, memory.shape[1], rows.start, rows.stop
+            code.ctypes.data, len(code), memory.shape[1], rows.start, rows.stop
         )
         self.context = (ctypes.c_int64 * 6)()
         addresses = (
@@ -67,14 +74,19 @@ class Machine:
         self._banks: Sequence[np.ndarray] | None = None
         self._state: np.ndarray | None = None
         self._program: Program
-        self._calls: list[_Call]
+        self._calls: list[list[_Call]]
 
     def _load(self, banks: Sequence[np.ndarray]) -> None:
         values = loihi_weights.quantise_banks(self._plan, banks)
+        # Threads share out the batch if there is one, and else the large groups.
+        threads = _n_threads() if self._batch == 1 else 1
         program = Program(
-            self._plan, values, self._batch, self._capacity, self._periods
+            self._plan, values, self._batch, self._capacity, self._periods, threads
         )
-        calls = [_Call(program, s, range(self._batch)) for s in program.segments]
+        rows = range(self._batch)
+        calls = [
+            [_Call(program, code, rows) for code in s.codes] for s in program.segments
+        ]
         self._program, self._calls, self._state, self._banks = (
             program,
             calls,
@@ -109,45 +121,57 @@ class Machine:
             array[:, :n_steps] = self._hosts.ahead(
                 group, before + 1, n_steps, self._batch
             )
-        for call in self._calls:
+        for call in itertools.chain.from_iterable(self._calls):
             call.prepare(before, n_steps, seed)
         if len(self._calls) > 1:
-            self._run_with_hosts(before, n_steps)
+            self._run_step_by_step(before, n_steps)
         elif self._batch > 1 and self._operations * n_steps > _THREADED_OPERATIONS:
             self._run_in_threads(before, n_steps, seed)
         else:
-            self._calls[0].run(0, n_steps)
+            for call in self._calls[0]:
+                call.run(0, n_steps)
         self._state = state = held.copy()
         return state, [array[:, :n_steps] for array in program.records]
 
     def _run_in_threads(self, before: int, n_steps: int, seed: int) -> None:
         program, batch = self._program, self._batch
-        count = min(batch, psutil.cpu_count() or 1)
+        count = min(batch, _n_threads())
         rows = (
             range(i * batch // count, (i + 1) * batch // count) for i in range(count)
         )
-        calls = [_Call(program, program.segments[0], part) for part in rows]
+        calls = [_Call(program, program.segments[0].codes[0], part) for part in rows]
         with ThreadPoolExecutor(count) as pool:
             for call in calls:
                 call.prepare(before, n_steps, seed)
                 pool.submit(call.run, 0, n_steps)
 
-    def _run_with_hosts(self, before: int, n_steps: int) -> None:
+    def _run_step_by_step(self, before: int, n_steps: int) -> None:
         memory, batch, call_host = self._program.memory, self._batch, self._hosts.call
         stages = [
             (
-                call.run if len(segment.code) else None,
+                calls,
                 segment.host,
                 [memory[:, where] for where in segment.reads],
                 [memory[:, where] for where in segment.writes],
             )
-            for call, segment in zip(self._calls, self._program.segments, strict=True)
+            for calls, segment in zip(self._calls, self._program.segments, strict=True)
         ]
-        for index in range(n_steps):
-            for run, host, inputs, outputs in stages:
-                if run is not None:
-                    run(index, index + 1)
-                if host is not None:
-                    values = call_host(host, before + index + 1, inputs, 0, batch)
-                    for output, value in zip(outputs, values, strict=True):
-                        output[:] = value
+        n_helpers = max(map(len, self._calls)) - 1
+        with ThreadPoolExecutor(n_helpers) if n_helpers > 0 else nullcontext() as pool:
+            for index in range(n_steps):
+                for calls, host, inputs, outputs in stages:
+                    if len(calls) == 1:
+                        calls[0].run(index, index + 1)
+                    elif calls:
+                        _run_together(calls, index, pool)
+                    if host is not None:
+                        values = call_host(host, before + index + 1, inputs, 0, batch)
+                        for output, value in zip(outputs, values, strict=True):
+                            output[:] = value
+
+
+def _run_together(calls: Sequence[_Call], index: int, pool: Any) -> None:
+    others = [pool.submit(call.run, index, index + 1) for call in calls[1:]]
+    calls[0].run(index, index + 1)
+    for other in others:
+        other.result()

@@ -121,6 +121,11 @@ def evaluate(asm: Assembler, value: LinearMap, offset: int) -> None:
     else:
         address = asm.constant(constants) if constants.any() else 0
         asm.emit(flow_kernels.assign, value.size, offset, address)
+    accumulate(asm, parts, offset)
+
+
+def accumulate(asm: Assembler, parts: Sequence[Terms], offset: int) -> None:
+    """Add terms to the values at ``offset``."""
     found = []
     for terms in parts:
         assert terms.buffer is not None

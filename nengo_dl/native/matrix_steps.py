@@ -13,6 +13,9 @@ from nengo_dl.native.map_steps import locate, locate_parts
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Group, LinearMap
 
+# With fewer, a thread's last block, which needs the slowest kernel, would dominate.
+_BLOCKS_PER_THREAD = 20
+
 
 def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Kernel:
     """The kernel with the fewest vector operations, if a fifth of the neurons fire."""
@@ -41,36 +44,51 @@ def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
 
 
 def matmul(asm: Assembler, group: Group) -> None:
-    """Products with constant matrices, in the order of their outputs."""
+    """Products with constant matrices."""
     blocks, x = group.members, group.inputs["x"]
     rows = np.array([block.rows for block in blocks])
     columns = np.array([block.columns for block in blocks])
     sources = locate_parts(asm, x, columns)
     targets = asm.offset(group.outputs["y"]) + np.cumsum(rows) - rows
     table = np.column_stack([np.zeros_like(rows), sources, targets, rows, columns])
-    spikes = reads_spikes(asm, x, columns)
+    chosen = [
+        _kernel_for(block.rows, block.columns, spikes, asm.lanes)
+        for block, spikes in zip(blocks, reads_spikes(asm, x, columns), strict=True)
+    ]
+    # Kernels that write whole vectors must go in the order of their outputs. The other
+    # goes last, in the order of its inputs, so that each is fetched from memory once.
+    exact = np.array([kernel is kernels.by_rows for kernel in chosen])
+    by_source = np.argsort(sources, kind="stable")
+    for order in (np.flatnonzero(~exact), by_source[exact[by_source]]):
+        n_parts = asm.n_parts(2 * int(rows[order] @ columns[order]))
+        n_parts = min(n_parts, 1 + len(order) // _BLOCKS_PER_THREAD)
+        for i in asm.side_by_side(n_parts):
+            members = np.array_split(order, n_parts)[i].tolist()
+            if i < n_parts - 1:  # Nothing may spill into the next thread's outputs.
+                count = 1 + np.searchsorted(np.cumsum(rows[members[::-1]]), asm.lanes)
+                for j in members[-count:]:
+                    chosen[j] = kernels.by_rows
+            for kernel, run in _runs(members, chosen.__getitem__):
+                _emit_blocks(asm, kernel, [blocks[j] for j in run], table[run])
 
-    def kernel_of(i: int) -> Kernel:
-        return _kernel_for(blocks[i].rows, blocks[i].columns, spikes[i], asm.lanes)
 
-    for kernel, members in _runs(range(len(blocks)), kernel_of):
-        packed, size = [], 0
-        for shape, same in _runs(
-            members, lambda i: (blocks[i].rows, blocks[i].columns)
-        ):
-            matrices = np.stack([asm.value(blocks[i].parameter) for i in same])
-            if kernel is not kernels.by_rows:
-                matrices = panels(matrices.reshape(-1, *shape), asm.lanes)
-            table[same, 0] = size + matrices.shape[1] * np.arange(len(same))
-            packed.append(matrices.ravel())
-            size += matrices.size
-        extra = (
-            (asm.bit_table, asm.reserve(columns.max()))
-            if kernel is kernels.by_spikes
-            else ()
-        )
-        matrices_at = asm.constant(np.concatenate(packed))
-        asm.emit(kernel, len(members), asm.indices(table[members]), matrices_at, *extra)
+def _emit_blocks(
+    asm: Assembler, kernel: Kernel, blocks: list[kinds.Block], table: np.ndarray
+) -> None:
+    packed, size = [], 0
+    for shape, same in _runs(
+        range(len(blocks)), lambda i: (blocks[i].rows, blocks[i].columns)
+    ):
+        matrices = np.stack([asm.value(blocks[i].parameter) for i in same])
+        if kernel is not kernels.by_rows:
+            matrices = panels(matrices.reshape(-1, *shape), asm.lanes)
+        table[same, 0] = size + matrices.shape[1] * np.arange(len(same))
+        packed.append(matrices.ravel())
+        size += matrices.size
+    arguments = [len(blocks), asm.indices(table), asm.constant(np.concatenate(packed))]
+    if kernel is kernels.by_spikes:
+        arguments += asm.bit_table, asm.reserve(table[:, 4].max())
+    asm.emit(kernel, *arguments)
 
 
 def _runs(items: Any, key: Callable[[int], Any]) -> list[tuple[Any, list[int]]]:

@@ -1,5 +1,6 @@
 """Instructions for neurons."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,9 +9,9 @@ import numpy as np
 from nengo_dl.native import neuron_kernels as kernels
 from nengo_dl.native.assembler import Assembler
 from nengo_dl.native.compiling import Kernel
-from nengo_dl.native.map_steps import constant_part, locate, variable_part
+from nengo_dl.native.map_steps import accumulate, constant_part, locate, variable_part
 from nengo_dl.plan import kinds
-from nengo_dl.plan.plan import Group
+from nengo_dl.plan.plan import Group, Terms
 
 # The largest dt / tau_rc at which the series of `quick_lif` are exact.
 _QUICK_RATIO = 0.06
@@ -41,9 +42,19 @@ class _Population:
         places = [asm.offset(outputs[s]) if isinstance(s, str) else s for s in state]
         output = asm.offset(outputs["output"]) if output is None else output
         packed = asm.constant([asm.dt, *values])
-        asm.emit(
-            kernel, self.size, self.current, self.bias, output, packed, each, *places
-        )
+        n_parts, itemsize = asm.n_parts(8 * self.size), np.dtype(asm.dtype).itemsize
+        length = -(-self.size // (n_parts * asm.lanes)) * asm.lanes
+        for start in (i * length for i in asm.side_by_side(n_parts)):
+            asm.emit(
+                kernel,
+                min(length, self.size - start),
+                self.current + start,
+                self.bias + start * itemsize,
+                output + start,
+                packed,
+                each + start * (4 if kernel is kernels.draw else itemsize),
+                *(place + start for place in places),
+            )
 
     def taus(self) -> int:
         """Each neuron's ``tau_rc``."""
@@ -133,11 +144,55 @@ _MODELS: dict[str, Callable[[_Population], None]] = {
 }
 
 
+def _fills_the_end(terms: Terms, size: int) -> bool:
+    """Whether terms copy their whole buffer to the last rows of a map."""
+    index = np.arange(len(terms.rows))
+    return (
+        terms.buffer is not None
+        and terms.buffer.size == len(index)
+        and terms.factors.size == 0
+        and np.array_equal(terms.columns, index)
+        and np.array_equal(terms.rows, index + size - len(index))
+    )
+
+
+def place_currents(asm: Assembler) -> None:
+    """
+    Have encoders write straight into the currents, where nothing else reads them.
+
+    Other inputs are then added in place. The rows before those of the encoders are of
+    neurons with no input, and stay zero.
+    """
+    plan = asm.plan
+    groups = (*plan.groups, *plan.updates)
+    maps = [v for g in groups for v in g.inputs.values()] + [
+        r.value for r in plan.readouts
+    ]
+    readers = Counter(terms.buffer for value in maps for terms in value.terms)
+    products = {g.outputs["y"] for g in groups if isinstance(g.kind, kinds.Matmul)}
+    for group in (g for g in groups if isinstance(g.kind, kinds.Neurons)):
+        J = variable_part(group.inputs["J"])
+        start = min((terms.rows[0] for terms in J.terms), default=0)
+        for terms in J.terms:
+            own = terms.buffer in products and readers[terms.buffer] == 1
+            if own and terms.rows[0] == start and _fills_the_end(terms, J.size):
+                assert terms.buffer is not None
+                offset = asm.reserve(J.size)
+                asm.place(terms.buffer, offset + int(start))
+                asm.currents[group] = offset, [t for t in J.terms if t is not terms]
+                break
+
+
 def neurons(asm: Assembler, group: Group) -> None:
     """Neurons, which add their bias themselves to save a pass over the currents."""
     kind, J = group.kind, group.inputs["J"]
     assert isinstance(kind, kinds.Neurons)
-    current, bias = locate(asm, variable_part(J)), asm.constant(constant_part(asm, J))
+    if group in asm.currents:
+        current, others = asm.currents[group]
+        accumulate(asm, others, current)
+    else:
+        current = locate(asm, variable_part(J))
+    bias = asm.constant(constant_part(asm, J))
     _MODELS[kind.model](
         _Population(asm, group, dict(kind.constants), J.size, current, bias)
     )

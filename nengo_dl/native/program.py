@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from nengo_dl.native import (
     matrix_steps,
     neuron_steps,
 )
-from nengo_dl.native.assembler import Assembler
-from nengo_dl.native.compiling import WIDTH, Kernel
+from nengo_dl.native.assembler import Assembler, Segment
+from nengo_dl.native.compiling import Kernel
 from nengo_dl.native.map_steps import concatenate, locate
 from nengo_dl.native.memory import aligned_zeros
 from nengo_dl.plan import kinds, summary
@@ -55,19 +54,9 @@ def obstacle(plan: Plan) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Segment:
-    """Instructions that run without Python, and the host call, if any, after them."""
-
-    code: np.ndarray
-    host: Group | None = None
-    reads: tuple[slice, ...] = ()
-    writes: tuple[slice, ...] = ()
-
-
 class Program:
     """
-    One step, for a batch and chunks of up to ``capacity`` steps.
+    One step, for a batch and chunks of up to ``capacity`` steps, on ``threads``.
 
     ``feeds`` (one per input), ``noise`` and ``records`` (one per readout) are views of
     the ``(batch, capacity, size)`` arrays that the instructions read and write.
@@ -80,10 +69,12 @@ class Program:
         batch: int,
         capacity: int,
         periods: Sequence[float],
+        threads: int,
     ) -> None:
-        asm = self._asm = Assembler(plan, banks)
+        asm = self._asm = Assembler(plan, banks, threads)
+        neuron_steps.place_currents(asm)
         self._shape = batch, capacity
-        self.segments: list[Segment] = []
+        self.segments = asm.segments
         self.records: list[np.ndarray] = [np.empty(0)] * len(plan.readouts)
         self.feeds = [self._fetch(buffer) for buffer in plan.inputs]
         self.noise: list[tuple[Group, np.ndarray]] = []
@@ -95,17 +86,12 @@ class Program:
         for group, places in zip(plan.updates, inputs, strict=True):
             _UPDATES[type(group.kind)](asm, group, places)
         self._add_readouts(periods, late=True)
-        self.segments.append(Segment(self._take_code()))
+        self.segments.append(Segment(asm.take_code()))
         self.memory = aligned_zeros(batch * asm.size, asm.dtype).reshape(
             batch, asm.size
         )
         self._arrays = asm.arrays  # The instructions hold only their addresses.
         del self._asm
-
-    def _take_code(self) -> np.ndarray:
-        code = np.array(self._asm.instructions, np.int64).reshape(-1, WIDTH)
-        self._asm.instructions.clear()
-        return code
 
     def _locate_inputs(self, group: Group, unsafe: set[Buffer]) -> dict[str, int]:
         return {name: locate(self._asm, v, unsafe) for name, v in group.inputs.items()}
@@ -133,7 +119,7 @@ class Program:
                 for b in group.outputs.values()
             ]
             self.segments.append(
-                Segment(self._take_code(), group, tuple(reads), tuple(writes))
+                Segment(asm.take_code(), group, tuple(reads), tuple(writes))
             )
         elif kind in _UPDATES:
             _UPDATES[kind](asm, group, self._locate_inputs(group, set()))

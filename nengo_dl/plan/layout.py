@@ -160,7 +160,9 @@ class _Space:
                 shape = unit.member.rows, unit.member.columns  # type: ignore[assignment]
                 if unit.kind.role != "decode":
                     place = 0, self._rank[unit.member.parameter]
-            repeats[shape, place] += 1
+                repeats[shape, place] += (
+                    1  # An ensemble's second decoder follows all firsts.
+                )
             keys[unit] = shape, repeats[shape, place], place
         batch.sort(key=keys.__getitem__)
 
