@@ -73,9 +73,12 @@ class RandomNetwork(nengo.Network):
         if self.chance(0.35):
             return nengo.Node(size_in=size)
         noise = nengo.processes.WhiteNoise(scale=False, seed=self.rng.randint(99))
+        n_neurons = self.pick([1, 5, 12, 12, 33])
         return nengo.Ensemble(
-            self.pick([1, 5, 12, 12, 33]),
+            n_neurons,
             size,
+            # Nengo cannot decode from a lone neuron that never fires.
+            intercepts=[0] if n_neurons == 1 else nengo.params.Default,
             radius=self.pick([1, 1.7]),
             neuron_type=self.pick(NEURON_TYPES),
             noise=noise if self.chance(0.1) else None,
@@ -138,7 +141,7 @@ class RandomNetwork(nengo.Network):
             return
         pre, post = self.pick(self.populations()), self.pick(self.populations())
         rule = self.pick(
-            [nengo.PES(), nengo.RLS(), nengo.Voja(1e-4), nengo.BCM(), nengo.Oja(1e-7)]
+            [nengo.PES(), nengo.RLS(), nengo.Voja(1e-4), nengo.BCM(), nengo.Oja(1e-8)]
         )
         ends, scale = (pre, post), 0.3
         if rule.modifies == "weights":

@@ -12,6 +12,14 @@ import nengo_dl
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
 
 
+@pytest.fixture(autouse=True)
+def _ctrl_c_interrupts():
+    """A process that a shell starts in the background ignores the signal otherwise."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 class BrokenError(Exception):
     pass
 
