@@ -12,15 +12,15 @@ FEATURES = {
     "plots": ["matplotlib>=3.9"],
     "tensorboard": ["tensorboard>=2.20"],
     "litert": ["ai-edge-litert>=2.4.1"],
-    "onnx": ["onnx", "onnxruntime>=1.20", "tf2onnx>=1.17"],
+    "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
     "loihi": ["nengo-loihi>=1.1.0"],
     "nir": ["nir>=1.0.8"],
 }
 EXAMPLES = [
     *(package for packages in FEATURES.values() for package in packages),
-    "ipykernel",
+    "ipykernel>=6.29",
     "mlxtend>=0.23",
-    "nbclient",
+    "nbclient>=0.10",
     "nengo-spa>=2.0",
     "pyts>=0.13",
 ]
@@ -33,12 +33,12 @@ EXTRAS = {
     "tests": [
         *EXAMPLES,
         "pytest>=8,<9",  # Nengo's plugin stops pytest 9 from starting
-        "pytest-xdist",
+        "pytest-xdist>=3.5",
         # Nengo's own suite needs the rest.
-        "pytest-allclose",
-        "pytest-plt",
-        "pytest-rng",
-        "setuptools<81",
+        "pytest-allclose>=1.0",
+        "pytest-plt>=1.1.1",
+        "pytest-rng>=1.0",
+        "setuptools>=70,<81",
     ],
     "lint": ["import-linter>=2.18", "mypy>=2.5,<2.6", "ruff>=0.17,<0.18"],
 }

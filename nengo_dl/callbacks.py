@@ -10,7 +10,8 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 
-from nengo_dl.utils import sanitize_name
+from nengo_dl.extras import require
+from nengo_dl.plan.names import sanitize_name, unused_name
 
 __all__ = ["IsolateState", "NengoSummaries", "TensorBoard"]
 
@@ -20,14 +21,10 @@ def _inside(sim: Any) -> Any:
 
 
 def _summary_tools() -> tuple[Any, Any]:
-    try:
-        from tensorboard.compat.proto import event_pb2
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
-    except ImportError as error:
-        raise ImportError(
-            "This callback needs TensorBoard: pip install 'nengo-dl[tensorboard]'"
-        ) from error
-    return EventFileWriter, event_pb2.Event
+    """TensorBoard's writer of event files, and its class of events."""
+    writers = require("tensorboard.summary.writer.event_file_writer", "tensorboard")
+    events = require("tensorboard.compat.proto.event_pb2", "tensorboard")
+    return writers.EventFileWriter, events.Event
 
 
 class NengoSummaries(keras.callbacks.Callback):
@@ -53,20 +50,12 @@ class NengoSummaries(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         _summary_tools()
-        self.log_dir, self.sim, self.gradients = (
-            os.fspath(log_dir),
-            sim,
-            bool(gradients),
-        )
+        self.log_dir, self.sim = os.fspath(log_dir), sim
+        self.gradients = bool(gradients)
         self.summaries: dict[str, Any] = {}
         for obj in objects:
             stem, parameter = _describe(_inside(sim), obj)
-            names = (
-                f"{stem}_{n}" if n else stem for n in range(len(self.summaries) + 1)
-            )
-            self.summaries[next(n for n in names if n not in self.summaries)] = (
-                parameter
-            )
+            self.summaries[unused_name(stem, self.summaries)] = parameter
         self._norms: dict[str, list[float]] = {}
         self._writer: Any = None
 

@@ -3,8 +3,7 @@
 import difflib
 import math
 import numbers
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -18,6 +17,8 @@ from nengo.exceptions import (
     ValidationError,
 )
 from nengo.params import Parameter
+
+from nengo_dl.messages import warn
 
 __all__ = ["configure_settings", "get_setting"]
 
@@ -83,10 +84,9 @@ def _segment(name: str, value: Any) -> int | bool | None:
 
 
 def _unused(name: str, value: Any) -> Any:
-    warnings.warn(
+    warn(
         f"The setting {name!r} has no effect: the simulator always uses its own "
-        "planner, and results never depended on this setting. You can remove it.",
-        stacklevel=3,
+        "planner, and results never depended on this setting. You can remove it."
     )
     return value
 
@@ -166,7 +166,7 @@ def configure_settings(**kwargs: Any) -> None:
     dtype : str
         ``"float32"`` (the default), ``"float64"`` or ``"float16"``.
     use_loop : bool
-        If False, a call that names no length runs ``unroll_simulation`` steps.
+        If False, every call runs exactly ``unroll_simulation`` steps, with no loop.
     surrogate : bool or callable
         If True, train on spikes instead of rates, with a surrogate gradient. A
         function in ``keras.ops`` gives your own: the derivative of a spike with
@@ -254,77 +254,3 @@ def read_settings(network: nengo.Network | None, dtype: Any = None) -> Settings:
 def keeps_history(network: nengo.Network | None, probe: nengo.Probe) -> bool:
     """Whether ``probe`` keeps every step of a call, and not the last one alone."""
     return bool(get_setting(network, "keep_history", True, probe))
-
-
-def _scopes(
-    network: nengo.Network | None, name: str, outer: tuple[nengo.Network, ...] = ()
-) -> Iterator[tuple[Any, tuple[nengo.Network, ...]]]:
-    """Each ensemble and connection, with the networks around it that set ``name``."""
-    if network is None:
-        return
-    if any(name in network.config[c].extra_params for c in _configured(network, name)):
-        outer = (network, *outer)
-    for obj in (*network.ensembles, *network.connections):
-        yield obj, outer
-    for inner in network.networks:
-        yield from _scopes(inner, name, outer)
-
-
-def _configured(network: nengo.Network, name: str) -> list[type]:
-    return [cls for cls in _OPTIONS[name].classes if cls in network.config.params]
-
-
-def _inherited(obj: Any, name: str, scopes: tuple[nengo.Network, ...]) -> bool | None:
-    values = (get_setting(network, name, obj=obj) for network in scopes)
-    return next((value for value in values if value is not None), None)
-
-
-def trainability(network: nengo.Network | None) -> dict[Any, bool | None]:
-    """
-    Whether each ensemble, ``ens.neurons`` and connection may be trained.
-
-    None means that nothing was said. With ``inference_only``, all are False.
-    """
-    found: dict[Any, bool | None] = {}
-    for obj, scopes in _scopes(network, "trainable"):
-        found[obj] = _inherited(obj, "trainable", scopes)
-        if isinstance(obj, nengo.Ensemble):
-            own = _inherited(obj.neurons, "trainable", scopes)
-            found[obj.neurons] = found[obj] if own is None else own
-    frozen = get_setting(network, "inference_only", False)
-    return dict.fromkeys(found, False) if frozen else found
-
-
-def _has_time_constant(obj: Any) -> bool:
-    if isinstance(obj, nengo.Ensemble):
-        kind = obj.neuron_type
-        return hasattr(getattr(kind, "base_type", kind), "tau_rc")
-    return isinstance(obj.synapse, nengo.Lowpass | nengo.Alpha) and obj.synapse.tau > 0
-
-
-def tuned_objects(network: nengo.Network | None) -> set[Any]:
-    """
-    The ensembles and connections whose time constant is a parameter.
-
-    A default for a whole class passes over objects that have no time constant. Naming
-    such an object is an error.
-    """
-    name, tuned = "trainable_tau", set()
-    for obj, scopes in _scopes(network, name):
-        if not _inherited(obj, name, scopes):
-            continue
-        if _has_time_constant(obj):
-            tuned.add(obj)
-        elif any(_names(scope, obj, name) for scope in scopes):
-            raise BuildError(
-                f"trainable_tau is set for {obj}, which has no time constant to train. "
-                "An ensemble needs a neuron type with tau_rc, such as LIF, and a "
-                "connection needs a Lowpass or Alpha synapse with tau > 0."
-            )
-    return tuned
-
-
-def _names(network: nengo.Network, obj: Any, name: str) -> bool:
-    """Whether the config of ``network`` turns ``name`` on for ``obj`` itself."""
-    own = network.config.params.get(obj)
-    return own is not None and name in own and bool(getattr(own, name))

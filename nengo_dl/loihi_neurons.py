@@ -5,10 +5,10 @@ The classes are recognised by name: nengo-loihi imports us, and most users lack 
 """
 
 import math
-import warnings
 from typing import Any
 
 from nengo_dl import registry, whole_steps
+from nengo_dl.messages import warn
 
 _FULL_DECAY = 2**12 - 1
 
@@ -44,10 +44,9 @@ def _lif_step(
 
 def _lif_rate(neuron_type: Any, dt: float, J: Any) -> Any:
     if neuron_type.nengo_dl_noise is not None:
-        warnings.warn(
+        warn(
             f"{neuron_type}: nengo_dl_noise has no effect on training. For noise, put "
-            "a keras.layers.GaussianNoise in a Layer after the neurons.",
-            stacklevel=2,
+            "a keras.layers.GaussianNoise in a Layer after the neurons."
         )
     rate = whole_steps.leaky_rate(J, dt, *_time_constants(neuron_type, dt))
     return neuron_type.amplitude * rate

@@ -18,14 +18,17 @@ def nan_mse(y_true: Any, y_pred: Any) -> Any:
 
     Such an element adds no error and no gradient, but still counts in the mean.
     """
-    return ops.mean(nan_squares(y_true, y_pred))
+    return ops.mean(_nan_squares(y_true, y_pred))
 
 
-def nan_squares(y_true: Any, y_pred: Any) -> Any:
-    """The terms of `nan_mse`, for ``fit`` to weight by example before their mean."""
+def _nan_squares(y_true: Any, y_pred: Any) -> Any:
     y_pred = ops.convert_to_tensor(y_pred)
     y_true = ops.cast(y_true, y_pred.dtype)
     return ops.square(ops.where(ops.isnan(y_true), 0, y_pred - y_true))
+
+
+# ``fit`` takes a loss's ``terms`` in its place, to weight each example before the mean.
+nan_mse.terms = _nan_squares
 
 
 @keras.saving.register_keras_serializable("nengo_dl")

@@ -98,6 +98,11 @@ def kernel_for(cls: type) -> Kernel | None:
     return None
 
 
+def is_tensor_node(operator: Any) -> bool:
+    """Whether it is a TensorNode's operator, whose class would import Keras."""
+    return getattr(operator, "compiled", False)
+
+
 def subject(operator: Operator) -> Any:
     """What an operator simulates: its neuron type or process, or else itself."""
     if type(operator) is nengo.builder.neurons.SimNeurons:

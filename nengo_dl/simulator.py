@@ -1,7 +1,6 @@
 """The simulator: a thin front that checks, delegates and returns."""
 
 import contextlib
-import sys
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -15,9 +14,10 @@ from nengo.exceptions import (
     SimulatorClosed,
     ValidationError,
 )
-from nengo.utils.ipython import get_ipython
 
 from nengo_dl import config, deploy, plan
+from nengo_dl.backends import replicas
+from nengo_dl.messages import warn
 from nengo_dl.runtime import engines, explain, freeze, options, parameters, pickling
 from nengo_dl.runtime.data import SimulationData, warn_closed
 from nengo_dl.runtime.progress import build_progress
@@ -25,7 +25,7 @@ from nengo_dl.runtime.recording import Recording, sampled
 from nengo_dl.runtime.runner import Runner
 from nengo_dl.runtime.scope import keras_defaults
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.tables import Table
+from nengo_dl.tables import Table, show
 
 __all__ = ["SimulationData", "Simulator"]
 
@@ -118,11 +118,10 @@ class Simulator:
         )
         if simulation.engine is not None:
             engines.choose(simulation)
-        if _among_replicas():
+        elsewhere = simulation.device is not None and not simulation.on_first_cpu
+        if replicas.active():  # Variables must be made inside the strategy's scope.
             self._trainer_of(simulation)
-        elif simulation.calls_keras or (
-            simulation.device and not simulation.on_first_cpu
-        ):
+        elif simulation.calls_keras or elsewhere:
             _ = simulation.graph  # Faults in layers and devices show at construction.
         self.closed = False
 
@@ -199,11 +198,8 @@ class Simulator:
     @property
     def n_steps(self) -> int:
         """How many steps have been simulated."""
-        return (
-            self._final_step
-            if self._simulation is None
-            else self._simulation.store.step
-        )
+        simulation = self._simulation
+        return self._final_step if simulation is None else simulation.store.step
 
     @property
     def time(self) -> float:
@@ -245,7 +241,7 @@ class Simulator:
                     attr="dt",
                     obj=self,
                 )
-            _deprecated("`dt` is deprecated. Use `sample_every` instead.")
+            warn("`dt` is deprecated. Use `sample_every` instead.", DeprecationWarning)
             sample_every = dt
         period = 1 if sample_every is None else sample_every / self.dt
         return self.dt * (1 + np.flatnonzero(sampled(1, self.n_steps, period)))
@@ -316,10 +312,9 @@ class Simulator:
         simulation = self._opened("reset")
         if seed is not None:
             simulation.seed = options.checked_seed(seed, "Simulator.reset.seed")
-            warnings.warn(
+            warn(
                 "A new seed changes run-time noise only. For new encoders, decoders or "
-                "Keras weights, make a new simulator.",
-                stacklevel=2,
+                "Keras weights, make a new simulator."
             )
         if include_trainable:
             simulation.store.reset_parameters()
@@ -335,7 +330,10 @@ class Simulator:
         self, include_trainable: bool = False, include_probes: bool = False
     ) -> None:
         """Deprecated: ``reset`` with ``include_processes=False``."""
-        _deprecated("soft_reset is deprecated. Use reset(include_processes=False).")
+        warn(
+            "soft_reset is deprecated. Use reset(include_processes=False).",
+            DeprecationWarning,
+        )
         self.reset(None, include_trainable, include_probes, include_processes=False)
 
     def clear_probes(self) -> None:
@@ -343,14 +341,9 @@ class Simulator:
         self._recording.clear()
 
     def explain(self) -> Table:
-        """
-        Print, and return, the groups that a step runs and what each costs.
-
-        In Jupyter it only returns the table, which shows as the cell's result.
-        """
+        """Show, and return, the groups that a step runs and what each costs."""
         table = explain.explain(self._opened("explain"))
-        if not hasattr(get_ipython(), "kernel"):
-            print(table)
+        show(table)
         return table
 
     def predict(
@@ -508,21 +501,8 @@ class Simulator:
         )
 
 
-def _among_replicas() -> bool:
-    """Whether a distribution strategy is in force, which variables must be made in."""
-    if "keras" not in sys.modules and "tensorflow" not in sys.modules:
-        return False
-    from nengo_dl.backends import replicas
-
-    return replicas.active()
-
-
-def _deprecated(message: str, stacklevel: int = 3) -> None:
-    warnings.warn(message, DeprecationWarning, stacklevel=stacklevel)
-
-
 def _state_option(include_state: bool, include_non_trainable: bool | None) -> bool:
     if include_non_trainable is None:
         return include_state
-    _deprecated("include_non_trainable is deprecated. Use include_state.", stacklevel=4)
+    warn("include_non_trainable is deprecated. Use include_state.", DeprecationWarning)
     return include_non_trainable

@@ -2,10 +2,18 @@
 
 import html
 import numbers
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 __all__ = ["Table"]
+
+
+def notebook() -> Any:
+    """IPython's shell, if this program is a Jupyter kernel; else None."""
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    return shell if hasattr(shell, "kernel") else None
 
 
 def _is_number(value: Any) -> bool:
@@ -39,6 +47,7 @@ class Table:
         self.columns = tuple(columns)
         self.rows = [tuple(row) for row in rows]
         self.notes = tuple(notes)
+        self._shown_in_cell: int | None = None
         for row in self.rows:
             if len(row) != len(self.columns):
                 raise ValueError(f"expected a value for each of {self.columns}: {row}")
@@ -72,6 +81,12 @@ class Table:
     def __repr__(self) -> str:
         return str(self)
 
+    def _ipython_display_(self) -> None:
+        """Show nothing as the result of the cell that has just called `show`."""
+        cell, self._shown_in_cell = self._shown_in_cell, None
+        if cell is None or cell != notebook().execution_count:
+            raise NotImplementedError  # IPython then goes on to `_repr_html_`
+
     def _repr_html_(self) -> str:
         sides = ["right" if right else "left" for right in self._numeric()]
 
@@ -89,3 +104,14 @@ class Table:
             f"<thead>{line('th', self.columns)}</thead><tbody>{body}</tbody></table>"
             + notes
         )
+
+
+def show(table: Table) -> None:
+    """Print a table, or in Jupyter display it."""
+    if (shell := notebook()) is None:
+        print(table)
+        return
+    from IPython.display import display
+
+    display(table)
+    table._shown_in_cell = shell.execution_count

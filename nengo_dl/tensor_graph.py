@@ -7,10 +7,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from nengo_dl import backends
+from nengo_dl import backends, tensor_node  # noqa: F401 (files name its operator)
 from nengo_dl.backends import Tensor, Values
 from nengo_dl.graph.inputs import batch_and_length, check_shapes, placeholder
 from nengo_dl.graph.simulation import GraphSimulation
+from nengo_dl.hosts import Hosts
 from nengo_dl.plan.plan import Plan
 from nengo_dl.storage import keras_files
 
@@ -36,7 +37,7 @@ class TensorGraph(keras.Layer):
     def __init__(
         self,
         plan: Plan,
-        hosts: Any,
+        hosts: Hosts,
         minibatch_size: int,
         seed: int,
         unroll: int = 1,
@@ -48,11 +49,8 @@ class TensorGraph(keras.Layer):
         backends.current().check_dtype(settings.dtype)
         super().__init__(**{**kwargs, "dtype": settings.dtype, "autocast": False})
         self.plan, self.hosts = plan, hosts
-        self.minibatch_size, self.seed, self.unroll = (
-            int(minibatch_size),
-            int(seed),
-            int(unroll),
-        )
+        self.minibatch_size, self.unroll = int(minibatch_size), int(unroll)
+        self.seed = int(seed)
         self.device, self._device = device, backends.find_device(device)
         self.inference_only, self.use_loop = settings.inference_only, settings.use_loop
         self.stateless = stateless

@@ -1,7 +1,6 @@
 """Keras layers and tensor functions as objects of a Nengo network."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -15,6 +14,7 @@ from nengo.exceptions import SimulationError, ValidationError
 from nengo.params import BoolParam, Default, Parameter, ShapeParam
 
 from nengo_dl.config import configure_settings, get_setting
+from nengo_dl.messages import warn
 from nengo_dl.tensor_functions import describe, initial_states, is_cell, output_shape
 
 __all__ = ["Layer", "TensorNode", "tensor_layer"]
@@ -281,9 +281,8 @@ def _freeze(conn: nengo.Connection) -> None:
 
 def tensor_layer(input: Any, layer_func: Any, **kwargs: Any) -> Any:
     """An old spelling of ``Layer(layer_func)(input, **kwargs)``."""
-    warnings.warn(
+    warn(
         "tensor_layer(x, f) is deprecated. Write nengo_dl.Layer(f)(x).",
         DeprecationWarning,
-        stacklevel=2,
     )
     return Layer(layer_func)(input, **kwargs)

@@ -23,7 +23,7 @@ def current() -> Any:
     name = keras.backend.backend()
     if name not in ("tensorflow", "jax"):
         raise BuildError(
-            f"NengoDL runs on Keras' 'tensorflow' and 'jax' backends, got {name!r}. "
+            f"nengo_dl runs on Keras' 'tensorflow' and 'jax' backends, got {name!r}. "
             "Set the environment variable KERAS_BACKEND before importing Keras."
         )
     return importlib.import_module(f"nengo_dl.backends.{name}")

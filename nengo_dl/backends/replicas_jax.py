@@ -55,9 +55,8 @@ class JaxProgram(Program):
             )
             return loss, (outcome, new[count:])
 
-        gradients, (outcome, rest) = (
-            jax.grad(forward, has_aux=True) if count else forward
-        )(values[:count])
+        function = jax.grad(forward, has_aux=True) if count else forward
+        gradients, (outcome, rest) = function(values[:count])
 
         def finish() -> Any:
             norms = {}

@@ -58,10 +58,8 @@ class ReplicatedProgram(TensorFlowProgram):
     def _replica(self, batch: Any) -> Any:
         step, context = self.step, tf.distribute.get_replica_context()
         index = int(tf.get_static_value(context.replica_id_in_sync_group))
-        size, count = (
-            self.replicas.minibatch_size // self.replicas.count,
-            batch.extent.shape[0],
-        )
+        size = self.replicas.minibatch_size // self.replicas.count
+        count = batch.extent.shape[0]
         owned = slice(index * size, (index + 1) * size)
         rows = slice(owned.start, min(owned.stop, count))
         step.model.graph.settle()  # idle rows must take in what training changed too
@@ -72,11 +70,8 @@ class ReplicatedProgram(TensorFlowProgram):
             work = functools.partial(
                 self._work, [*trainable, *changing], len(trainable), rows
             )
-            work = (
-                work
-                if self.eager
-                else tf.function(work, autograph=False, jit_compile=self.jit)
-            )
+            if not self.eager:
+                work = tf.function(work, autograph=False, jit_compile=self.jit)
             outcome, gradients, new = work(values, batch)
             step.record(batch, rows, outcome)
             outputs = outcome.outputs
@@ -85,9 +80,8 @@ class ReplicatedProgram(TensorFlowProgram):
             new, outputs = values[len(trainable) :], {}
         self._merge(changing, new, owned)
         norms = self._apply(gradients, index) if step.trains else {}
-        return self._gather(
-            outputs, batch, index
-        ) if step.kind == "predict" else {}, norms
+        predicts = step.kind == "predict"
+        return self._gather(outputs, batch, index) if predicts else {}, norms
 
     def _work(
         self,
@@ -187,12 +181,9 @@ class Strategy(OneDevice):
             return
         mine = facts()
         row = tf.constant([list(mine.values())], "int64")
-        rows = self.strategy.gather(
-            self.strategy.run(tf.identity, (row,)), axis=0
-        ).numpy()
-        if differ := [
-            name for name, column in zip(mine, rows.T, strict=True) if np.ptp(column)
-        ]:
+        everyone = self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0)
+        spreads = np.ptp(everyone.numpy(), axis=0)
+        if differ := [name for name, x in zip(mine, spreads, strict=True) if x]:
             raise SimulationError(
                 f"The workers differ in their {' and '.join(differ)}. Give the "
                 "network a seed, and give every worker the same data, parameter files "

@@ -1,6 +1,5 @@
 """Steps on TensorFlow, on one device."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import tensorflow as tf
 from nengo.exceptions import SimulationError
 
 from nengo_dl.backends.replicas import Program, Replicas
+from nengo_dl.messages import warn
 
 
 def distributed() -> bool:
@@ -28,11 +28,10 @@ def gradients_of(tape: Any, loss: Any, sources: list[Any]) -> list[Any]:
     """The gradients, with zeros where there are none, as on JAX."""
     gradients = tape.gradient(loss, sources)
     if all(gradient is None for gradient in gradients):
-        warnings.warn(
+        warn(
             "The loss has no gradient with respect to any trainable parameter, so fit "
             "will change nothing. Check that the loss is differentiable, and that its "
-            "probes depend on something trainable.",
-            stacklevel=2,
+            "probes depend on something trainable."
         )
     return [
         tf.zeros_like(source) if gradient is None else tf.convert_to_tensor(gradient)

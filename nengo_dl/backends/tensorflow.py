@@ -1,7 +1,6 @@
 """Loops, compilation, gradients, host calls and devices on TensorFlow."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from nengo_dl.backends import Tensor, Values
+from nengo_dl.messages import warn
 
 #: XLA cannot call Python here, so a step that does is compiled in pieces.
 COMPILES_HOST_CALLS = False
@@ -51,10 +51,9 @@ def full_precision() -> Iterator[None]:
 def tracing(on_gpu: bool) -> Iterator[None]:
     """Surround the tracing of a step. Precision is chosen later, so this only warns."""
     if on_gpu and tf.config.experimental.tensor_float_32_execution_enabled():
-        warnings.warn(
+        warn(
             "This GPU may round float32 products to 10 bits (TensorFloat-32). For "
-            "Nengo's answers, run your model inside `with tensor_graph.scope():`.",
-            stacklevel=2,
+            "Nengo's answers, run your model inside `with tensor_graph.scope():`."
         )
     yield
 

@@ -6,11 +6,11 @@ import os
 import platform
 import sys
 from importlib import metadata
-from importlib.util import find_spec
 
 from nengo_dl import __version__
 from nengo_dl.benchmarks.suite import DEFAULT, SECTIONS, Row, select
 from nengo_dl.command.arguments import output_path, plot_path
+from nengo_dl.extras import installed
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,9 +52,8 @@ def main(argv: list[str] | None = None) -> None:
     chosen = select(args.names)
     if args.plot and not set(chosen) & set(DEFAULT):
         parser.error(f"--plot draws only the sections {', '.join(DEFAULT)}")
-    if any("spa_" in n for n in chosen.get("varied", ())) and not find_spec(
-        "nengo_spa"
-    ):
+    needs_spa = any("spa_" in name for name in chosen.get("varied", ()))
+    if needs_spa and not installed("nengo_spa"):
         parser.error("the spa_ benchmarks need nengo-spa: pip install nengo-spa")
 
     results: dict[str, list[Row]] = {key: [] for key in chosen}
@@ -63,9 +62,7 @@ def main(argv: list[str] | None = None) -> None:
         for name in names:
             print(f"Measuring {name}", file=sys.stderr)
             results[key] += SECTIONS[key].measure(name, args.engine)
-            if (
-                args.json
-            ):  # after each one, so that an interrupted run keeps its figures
+            if args.json:  # each time, so that an interrupted run keeps its figures
                 args.json.write_text(json.dumps({**report, **results}, indent=1))
         print(SECTIONS[key].table(results[key]), end="\n\n", flush=True)
     if args.plot:

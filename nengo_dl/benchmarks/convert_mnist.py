@@ -23,9 +23,10 @@ def train(images: np.ndarray, labels: np.ndarray, seed: int) -> keras.Model:
     keras.utils.set_random_seed(seed)
     x = image = keras.Input((28, 28, 1))
     for i, (filters, stride) in enumerate([(16, 1), (32, 2), (64, 2)]):
-        x = keras.layers.Conv2D(filters, 3, stride, activation="relu", name=f"conv{i}")(
-            x
+        conv = keras.layers.Conv2D(
+            filters, 3, stride, activation="relu", name=f"conv{i}"
         )
+        x = conv(x)
     x = keras.layers.Dense(64, "relu", name="dense")(keras.layers.Flatten()(x))
     model = keras.Model(image, keras.layers.Dense(10, name="logits")(x), name="mnist")
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
@@ -42,10 +43,8 @@ def run_spiking(converter: Any, images: np.ndarray) -> tuple[np.ndarray, float]:
             per_spike = np.full((1, ens.n_neurons), 1 / ens.neuron_type.amplitude)
             nengo.Connection(ens.neurons, spikes, transform=per_spike, synapse=None)
         counter = nengo.Probe(spikes)
-    node, probe = (
-        converter.inputs[converter.model.input],
-        converter.outputs[converter.model.output],
-    )
+    node = converter.inputs[converter.model.input]
+    probe = converter.outputs[converter.model.output]
     classes, rates = [], []
     with nengo_dl.Simulator(
         converter.net, minibatch_size=_MINIBATCH, progress_bar=False

@@ -9,7 +9,7 @@ from typing import Any
 import nengo
 from nengo.exceptions import ValidationError
 
-from nengo_dl.utils import sanitize_name
+from nengo_dl.plan.names import sanitize_name, unused_name
 
 # The archive's own keys, and the keywords of numpy.savez.
 _RESERVED = ("t", "version", "file", "allow_pickle")
@@ -79,10 +79,6 @@ def load(path: Path) -> Script:
     for probe in model.all_probes:
         base = sanitize_name(probe.label or names.get(id(probe), "")) or "probe"
         # In the archive, a slash would make a folder and a dot marks sample times.
-        name = base = base.replace("/", "_").replace(".", "_")
-        count = 0
-        while name in probes or name in _RESERVED:
-            count += 1
-            name = f"{base}_{count}"
-        probes[name] = probe
+        base = base.replace("/", "_").replace(".", "_")
+        probes[unused_name(base, {*probes, *_RESERVED})] = probe
     return Script(model, probes, unprobed and bool(probes))

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,6 +15,7 @@ from nengo.neurons import NeuronType
 from nengo_dl.converter import scaling
 from nengo_dl.converter.graph import Call, Shape
 from nengo_dl.converter.wrapping import trained_copy
+from nengo_dl.messages import warn
 from nengo_dl.tensor_functions import describe
 from nengo_dl.tensor_node import TensorNode
 
@@ -38,10 +38,9 @@ def register(*layer_classes: type) -> Callable[[Any], Any]:
             if not isinstance(layer_class, type):
                 raise TypeError(f"expected a Keras layer class, got {layer_class!r}.")
             if layer_class in CONVERTERS:
-                warnings.warn(
+                warn(
                     f"{layer_class.__name__} already has a converter, "
-                    f"{CONVERTERS[layer_class].__name__}; {cls.__name__} replaces it.",
-                    stacklevel=2,
+                    f"{CONVERTERS[layer_class].__name__}; {cls.__name__} replaces it."
                 )
             CONVERTERS[layer_class] = cls
         return cls

@@ -58,9 +58,8 @@ def _growth(converter: Any, records: list[LayerRecord]) -> dict[LayerRecord, flo
             for value in call.outputs:
                 carried[value] = before
                 if record := watched.get(value):
-                    carried[value] = after = min(
-                        1.0, np.nan_to_num(record.error, nan=1)
-                    )
+                    after = min(1.0, np.nan_to_num(record.error, nan=1))
+                    carried[value] = after
                     # Where the input is lost already, nothing is this layer's doing.
                     added = math.sqrt(max(after**2 - before**2, 0))
                     growth[record] = added if before <= LAYER_LIMIT else 0.0

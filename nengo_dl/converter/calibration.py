@@ -7,9 +7,11 @@ from typing import Any
 import nengo
 import numpy as np
 
+from nengo_dl.checks import positive
 from nengo_dl.converter import options, scaling
 from nengo_dl.converter.observation import observe
 from nengo_dl.converter.samples import checked_samples
+from nengo_dl.messages import warn
 
 DEFAULT_RATE = 200.0
 _PEAK = 0.999  # the quantile of rates that must stay below a type's ceiling
@@ -29,7 +31,7 @@ def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
     twin = _unscaled(converter)
     neurons = [x.ensemble.neuron_type for x in twin.populations]
     if not neurons:
-        warnings.warn("No layer has neurons, so none is calibrated.", stacklevel=3)
+        warn("No layer has neurons, so none is calibrated.")
         return {}
     means, peaks = _outputs_without_spikes(twin, samples)
 
@@ -40,11 +42,10 @@ def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
         size = scaling.spike_size(neuron)
         mean, peak = means[uses].mean() / size, peaks[uses].max() / size
         if not 0 < mean < np.inf:
-            warnings.warn(
+            warn(
                 f"Layer {layer.name!r} has a mean output of {mean} on "
                 "calibration_data, so keeps the scale 1. Is the data prepared as it "
-                "was for training?",
-                stacklevel=3,
+                "was for training?"
             )
             continue
         scales[layer] = scaling.nearest_scale(neuron, float(target / mean), float(peak))
@@ -63,9 +64,8 @@ def _checked_target(converter: Any, data: Any, target_rate: Any) -> float:
             f"{fixed!r} would set every layer's scale, and leave none to calibrate. "
             "Leave it out, or give a dict of the layers to keep fixed.",
         )
-    return options.positive(
-        "target_rate", DEFAULT_RATE if target_rate is None else target_rate
-    )
+    rate = DEFAULT_RATE if target_rate is None else target_rate
+    return positive(rate, "Converter.target_rate")
 
 
 def _unscaled(converter: Any) -> Any:

@@ -1,7 +1,6 @@
 """The converter's front: options in, a network and its lookups out."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from nengo_dl.converter.base import CONVERTERS, LayerConverter, Population, regi
 from nengo_dl.converter.graph import Call, Value
 from nengo_dl.converter.layers.fallback import ConvertFallback, ConvertModel
 from nengo_dl.converter.lookup import Graph, Lookup
+from nengo_dl.messages import warn
 from nengo_dl.tensor_functions import describe
 
 
@@ -188,7 +188,7 @@ class Converter:
             raise TypeError(problem)
         if not self.allow_fallback:
             raise TypeError(f"{problem} With allow_fallback=True it is a TensorNode.")
-        warnings.warn(f"{problem} It falls back to a TensorNode.", stacklevel=2)
+        warn(f"{problem} It falls back to a TensorNode.")
 
     @functools.cached_property
     def bias_node(self) -> nengo.Node:
@@ -202,9 +202,7 @@ class Converter:
 
     def choose_activation(self, activation: Any, defaults: Mapping[Any, Any]) -> Any:
         """A neuron type, None for no nonlinearity, or a function to fall back on."""
-        activation = self._swap(
-            keras.activations.linear if not activation else activation
-        )
+        activation = self._swap(activation or keras.activations.linear)
         if activation in defaults and defaults[activation] is not None:
             activation = self._swap(defaults[activation])
         return defaults.get(activation, activation)
@@ -216,11 +214,10 @@ class Converter:
 
     def _warn_of_unused_options(self) -> None:
         for key in self.swap_activations.keys() - self._swapped:
-            warnings.warn(
+            warn(
                 f"swap_activations has the key {describe(key)}, which matches no "
                 "activation in the model. tf.nn.relu and 'relu' are different keys; "
-                "nengo.RectifiedLinear() matches both.",
-                stacklevel=3,
+                "nengo.RectifiedLinear() matches both."
             )
         options.warn_of_idle_layers(self)
 

@@ -1,10 +1,10 @@
 """A layer-by-layer comparison of a converted network with its Keras model."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 
+from nengo_dl.checks import positive, whole_number
 from nengo_dl.converter import options
 from nengo_dl.converter.blame import Finding, blame
 from nengo_dl.converter.graph import evaluate, walk
@@ -113,7 +113,7 @@ def diagnose(converter: Any, inputs: Any, n_steps: int | None, dt: float) -> Dia
     model, graph, timed = converter.model, converter.graph, converter.temporal_model
     samples = checked_samples("diagnose.inputs", model, inputs, timed)
     steps = _checked_steps(n_steps, samples[0].shape[1] if timed else None)
-    dt = options.positive("diagnose.dt", dt)
+    dt = positive(dt, "Converter.diagnose.dt")
     filtered = converter.synapse is not None
     window = slice(steps // 2 if filtered else 0, None)  # synapses need time to settle
 
@@ -140,13 +140,13 @@ def diagnose(converter: Any, inputs: Any, n_steps: int | None, dt: float) -> Dia
 def _checked_steps(n_steps: Any, given: int | None) -> int:
     if n_steps is None:
         return given or _DEFAULT_STEPS
-    if not isinstance(n_steps, numbers.Integral) or int(n_steps) < 1:
-        problem = f"expected a whole number above zero, got {n_steps!r}."
-    elif given not in (None, n_steps):
-        problem = f"the data has {given} steps, not {n_steps}. Leave n_steps out."
-    else:
-        return int(n_steps)
-    raise options.refuse("diagnose.n_steps", problem)
+    n_steps = whole_number(n_steps, "Converter.diagnose.n_steps", 1)
+    if given not in (None, n_steps):
+        raise options.refuse(
+            "diagnose.n_steps",
+            f"the data has {given} steps, not {n_steps}. Leave n_steps out.",
+        )
+    return n_steps
 
 
 def _records(converter: Any) -> dict[str, LayerRecord]:

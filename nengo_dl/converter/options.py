@@ -1,19 +1,17 @@
 """Checks of what a ``Converter`` is given, made before anything is converted."""
 
-import math
-import numbers
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 from nengo.exceptions import ValidationError
 from nengo.neurons import NeuronType
 
+from nengo_dl.checks import positive
 from nengo_dl.converter.graph import Call, functional, has_graph, walk
 from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.temporal import step_size
+from nengo_dl.messages import warn
 
 
 def refuse(argument: str, message: str) -> ValidationError:
@@ -45,10 +43,9 @@ def checked_model(model: Any, temporal: bool) -> keras.Model:
         _check_input(tensor, temporal)
     if not isinstance(model, keras.Sequential):
         return model
-    warnings.warn(
+    warn(
         f"{model.name!r} is a Sequential model: Converter.model is a Functional one "
-        "with the same layers.",
-        stacklevel=3,
+        "with the same layers."
     )
     return functional(model)
 
@@ -76,9 +73,8 @@ def check_graph(graph: Graph) -> None:
                 "and Nengo connections carry no masks. Put both in one custom Keras "
                 "layer, which then falls back as a whole."
             )
-        if isinstance(layer, keras.layers.Masking) or getattr(
-            layer, "mask_zero", False
-        ):
+        masks_zero = getattr(layer, "mask_zero", False)
+        if masks_zero or isinstance(layer, keras.layers.Masking):
             source = layer
         if source is not None and getattr(layer, "supports_masking", False):
             masked.update(dict.fromkeys(call.outputs, source))
@@ -116,26 +112,18 @@ def _activation(value: Any) -> Any:
     )
 
 
-def positive(argument: str, value: Any) -> float:
-    """``value`` as a finite number above zero."""
-    if np.ndim(value) == 0 and isinstance(np.asarray(value).item(), numbers.Real):
-        if 0 < value < math.inf:
-            return float(value)
-    raise refuse(argument, f"expected a number above zero, got {value!r}.")
-
-
 def checked_scales(scales: Any, graph: Graph) -> dict[Any, float]:
     """
     The scale for each layer that ``scale_firing_rates`` covers.
 
     A nested model stands for its layers, unless they are named too.
     """
-    argument = "scale_firing_rates"
+    argument = "Converter.scale_firing_rates"
     if not isinstance(scales, Mapping):
-        scale = 1.0 if scales is None else positive(argument, scales)
+        scale = 1.0 if scales is None else positive(scales, argument)
         return dict.fromkeys(graph.by_layer, scale)
     result: dict[Any, float] = {}
-    given = {_layer(key, graph): positive(argument, x) for key, x in scales.items()}
+    given = {_layer(key, graph): positive(x, argument) for key, x in scales.items()}
     for call in reversed(list(walk(graph.calls))):  # outer calls first
         if call.layer in given:
             covered = [inner.layer for inner in walk([call])]
@@ -160,10 +148,9 @@ def network_dtype(graph: Graph) -> str:
     used = {layer.compute_dtype: layer.name for layer in reversed(layers)}
     dtype = "float64" if "float64" in used else "float32"
     for short in sorted(used.keys() & {"float16", "bfloat16"}):
-        warnings.warn(
+        warn(
             f"Layer {used[short]!r} computes in {short}, but the network computes in "
-            f"{dtype}, so their results differ by the rounding of {short}.",
-            stacklevel=3,
+            f"{dtype}, so their results differ by the rounding of {short}."
         )
     return dtype
 
@@ -188,8 +175,7 @@ def warn_of_idle_layers(converter: Any) -> None:
             layer = _layer(key, converter.graph)
             calls = walk(converter.graph.by_layer[layer])
             if not any(call.layer in converter.scales for call in calls):
-                warnings.warn(
+                warn(
                     f"scale_firing_rates names layer {layer.name!r}, which has no "
-                    "neurons. Name the layer that holds the activation.",
-                    stacklevel=4,
+                    "neurons. Name the layer that holds the activation."
                 )

@@ -5,19 +5,14 @@ from typing import Any
 import numpy as np
 
 from nengo_dl.converter.measurement import LayerRecord
+from nengo_dl.extras import require
 
 _PLAIN, _BLAMED = "tab:blue", "tab:red"
 
 
 def plot_diagnosis(diagnosis: Any, records: dict[str, LayerRecord]) -> Any:
     """A row for each record, and a last one for the outputs over time."""
-    try:
-        import matplotlib.pyplot as plt
-    except ImportError as error:
-        raise ImportError(
-            "Diagnosis.plot needs Matplotlib: pip install 'nengo-dl[plots]'"
-        ) from error
-
+    plt = require("matplotlib.pyplot", "plots")
     rows = len(records) + 1
     figure, axes = plt.subplots(
         rows, 2, figsize=(9, 2.3 * rows), squeeze=False, layout="constrained"

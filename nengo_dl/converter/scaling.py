@@ -7,6 +7,8 @@ from typing import Any
 import nengo
 from nengo.neurons import NeuronType, RatesToSpikesNeuronType
 
+from nengo_dl.frozen_objects import replaced
+from nengo_dl.messages import warn
 from nengo_dl.neurons import LeakyReLU, SoftLIFRate, SpikingLeakyReLU
 from nengo_dl.registry import dynamics_of
 
@@ -27,12 +29,6 @@ def _is(neuron: NeuronType, known: tuple[type, ...]) -> bool:
     return dynamics_of(type(neuron), known) is not None
 
 
-def _replace(neuron: Any, **changes: Any) -> Any:
-    changed = object.__new__(type(neuron))
-    changed.__setstate__(neuron.__getstate__() | changes)
-    return changed
-
-
 def scaled(neuron: Any, scale: float) -> tuple[Any, float]:
     """
     A type and a gain that give ``scale`` times the rate and the same output.
@@ -44,30 +40,27 @@ def scaled(neuron: Any, scale: float) -> tuple[Any, float]:
         return neuron, 1.0
     if isinstance(neuron, RatesToSpikesNeuronType):
         base, gain = _faster(neuron.base_type, scale)
-        return _replace(
-            neuron, base_type=base, amplitude=neuron.amplitude / scale
-        ), gain
+        amplitude = neuron.amplitude / scale
+        return replaced(neuron, base_type=base, amplitude=amplitude), gain
     if _is(neuron, _SIGMOIDS):
-        warnings.warn(
+        warn(
             f"{neuron} has no amplitude and no spikes, so its firing rate is not "
-            f"scaled. For spikes, swap it for nengo.RegularSpiking({neuron}).",
-            stacklevel=2,
+            f"scaled. For spikes, swap it for nengo.RegularSpiking({neuron})."
         )
         return neuron, 1.0
     if _is(neuron, _LIFS):
         times = {n: getattr(neuron, n) / scale for n in _TIMES if hasattr(neuron, n)}
         if neuron.spiking and 0 < times["tau_ref"] < _DT <= neuron.tau_ref:
-            warnings.warn(
+            warn(
                 f"{neuron} fires at most once a step. With dt={_DT}, a firing-rate "
                 f"scale above {neuron.tau_ref / _DT:g} loses its highest rates. "
-                "Converter.diagnose shows how many neurons saturate.",
-                stacklevel=2,
+                "Converter.diagnose shows how many neurons saturate."
             )
-        return _replace(neuron, amplitude=neuron.amplitude / scale, **times), 1.0
+        return replaced(neuron, amplitude=neuron.amplitude / scale, **times), 1.0
     if not isinstance(neuron, nengo.RectifiedLinear):
         _warn_of_bending(neuron)
     if hasattr(neuron, "amplitude"):
-        neuron = _replace(neuron, amplitude=neuron.amplitude / scale)
+        neuron = replaced(neuron, amplitude=neuron.amplitude / scale)
     return neuron, scale
 
 
@@ -76,20 +69,19 @@ def _faster(base: Any, scale: float) -> tuple[Any, float]:
     if isinstance(base, nengo.RectifiedLinear):
         return base, scale
     if _is(base, _SIGMOIDS):
-        return _replace(base, tau_ref=base.tau_ref / scale), 1.0
+        return replaced(base, tau_ref=base.tau_ref / scale), 1.0
     if hasattr(base, "amplitude"):
         changes = {"inc_n": base.inc_n / scale} if hasattr(base, "inc_n") else {}
-        return _replace(base, amplitude=base.amplitude * scale, **changes), 1.0
+        return replaced(base, amplitude=base.amplitude * scale, **changes), 1.0
     _warn_of_bending(base)
     return base, scale
 
 
 def _warn_of_bending(neuron: NeuronType) -> None:
     what = "" if hasattr(neuron, "amplitude") else "has no amplitude, and "
-    warnings.warn(
+    warn(
         f"{neuron} {what}has no known way to fire faster for the same output. Its "
-        "input is scaled, which changes the function of the layer.",
-        stacklevel=3,
+        "input is scaled, which changes the function of the layer."
     )
 
 
@@ -130,5 +122,5 @@ def without_spikes(neuron: Any) -> Any:
         if gain == 1:
             return base
         if isinstance(base, nengo.RectifiedLinear):
-            return _replace(base, amplitude=base.amplitude * gain)
+            return replaced(base, amplitude=base.amplitude * gain)
     return neuron

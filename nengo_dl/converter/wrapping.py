@@ -90,10 +90,8 @@ class FlatCall(keras.Layer):
         """The inverse of `get_config`."""
         config = dict(config)
         load = keras.saving.deserialize_keras_object
-        operation, signature = (
-            load(config.pop("operation")),
-            load(config.pop("signature")),
-        )
+        operation = load(config.pop("operation"))
+        signature = load(config.pop("signature"))
         slots = {f"<input {i}>": Slot(i) for i in range(len(signature["shapes"]))}
         signature["arguments"] = keras.tree.map_structure(
             lambda x: slots.get(x, x) if isinstance(x, str) else x,

@@ -8,18 +8,16 @@ wrote, and raises if that disagrees with the simulator.
 
 import importlib
 import inspect
-import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nengo.exceptions import ValidationError
 
 from nengo_dl.deploy.target import Check, Export
+from nengo_dl.messages import warn
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.atomic import as_path, replacing
-
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
 
 __all__ = ["Export", "check_loihi", "cost_report", "export", "from_nir"]
 
@@ -42,7 +40,7 @@ def __getattr__(name: str) -> Any:
 
 
 def export(
-    simulation: "Simulation", path: Any, format: str = "saved_model", **options: Any
+    simulation: Simulation, path: Any, format: str = "saved_model", **options: Any
 ) -> Export:
     """Write ``simulation`` in ``format``, check it, and only then replace ``path``."""
     path = as_path(path, "Simulator.export.path")
@@ -59,10 +57,7 @@ def export(
     with replacing(path) as staged:
         check: Check = write(simulation, staged, **options)
     if check.error is None:
-        warnings.warn(
-            f"{path} was written but not checked against the simulator: {check.note}",
-            stacklevel=3,
-        )
+        warn(f"{path} was written but not checked against the simulator: {check.note}")
     return Export(path, format, check.error, check.note)
 
 

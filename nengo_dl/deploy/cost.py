@@ -1,13 +1,11 @@
 """Counts the spikes and operations of a run, and estimates its energy on a chip."""
 
-import math
-import numbers
 from typing import Any
 
 import nengo
 import numpy as np
-from nengo.exceptions import ValidationError
 
+from nengo_dl.checks import not_negative
 from nengo_dl.deploy import stages, trial
 from nengo_dl.deploy.wiring import (
     Link,
@@ -59,11 +57,7 @@ def cost_report(
         "energy_per_multiply": energy_per_multiply,
     }
     for name, price in prices.items():
-        if not isinstance(price, numbers.Real) or not 0 <= float(price) < math.inf:
-            raise ValidationError(
-                f"expected joules, a number of at least 0, got {price!r}.",
-                attr=f"Simulator.cost_report.{name}",
-            )
+        not_negative(price, f"Simulator.cost_report.{name}")
     data, n_examples, n_steps = check_inputs(
         simulation, x, n_steps, "Simulator.cost_report.x"
     )
@@ -111,9 +105,8 @@ def _count(
     for _, _, values in trial.pieces(simulation, signals, data, shape):
         for unit, total, value in zip(units, events, values, strict=True):
             if _fires(unit):
-                height = (
-                    getattr(unit.neuron_type, "amplitude", 1) / simulation.circuit.dt
-                )
+                amplitude = getattr(unit.neuron_type, "amplitude", 1)
+                height = amplitude / simulation.circuit.dt
                 total += np.rint(abs(value) / height).sum(axis=(0, 1), dtype=float)
             else:
                 total += np.count_nonzero(value, axis=(0, 1))
@@ -125,10 +118,8 @@ def _links_from(wiring: Wiring, unit: Any) -> list[Link]:
     links, watched = [], {unit: None}
     for link in wiring.out_of(unit):
         if isinstance(link.target, nengo.Probe):
-            if (
-                watched.setdefault(owner(link.target.obj), link.target)
-                is not link.target
-            ):
+            first = watched.setdefault(owner(link.target.obj), link.target)
+            if first is not link.target:
                 continue
         links.append(link)
     return [link for link in links if not link.calls_python]
@@ -142,9 +133,8 @@ def _fan_out(link: Link) -> Any:
     if len(link.stages) > 1 or not stages.is_convolution(conv):
         return np.ravel((stages.product(link.stages) != 0).sum(axis=0))
     places = stages.positions(conv.input_shape).reshape(conv.input_shape.n_channels, -1)
-    weights = np.count_nonzero(stages.full_kernel(conv), axis=-1).reshape(
-        -1, len(places)
-    )
+    kernel = stages.full_kernel(conv)
+    weights = np.count_nonzero(kernel, axis=-1).reshape(-1, len(places))
     _, pixel, tap = stages.taps(conv)
     fan_out = np.zeros(conv.size_in)
     fan_out[places] = [np.bincount(pixel, w[tap], places.shape[1]) for w in weights.T]

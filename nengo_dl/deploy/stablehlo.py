@@ -17,10 +17,11 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import COUNT, NEXT, Spec, Stream, fixed_axis
-from nengo_dl.deploy.target import Check, install_command, installed
+from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.train_step import LOSS, TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier, checked_tolerance
+from nengo_dl.extras import install_command, installed
 from nengo_dl.runtime.simulation import Simulation
 
 FORMAT = "nengo_dl.stablehlo"
@@ -141,9 +142,8 @@ def _lower(
 
     with converting("StableHLO"):
         compiled = tf.function(main, jit_compile=True, autograph=False)
-        text = compiled.experimental_get_compiler_ir(*map(tf.constant, zeros))(
-            "stablehlo"
-        )
+        at_stage = compiled.experimental_get_compiler_ir(*map(tf.constant, zeros))
+        text = at_stage("stablehlo")
     # TensorFlow leaves copies in its own dialect. A conversion to the same type is one.
     return text.replace("= mhlo.copy ", "= stablehlo.convert ")
 

@@ -10,14 +10,18 @@ from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.backends import Tensor, Values
+from nengo_dl.checks import whole_number
 from nengo_dl.kernels.stage import STEP
+from nengo_dl.messages import listing
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input, Output
-from nengo_dl.runtime.feeds import whole_number
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 
 STATE, COUNT, NEXT, LENGTH = "sim_state", "sim_step", "next_", "n_steps"
+
+#: Exports are made and checked here, so that no file names a device.
+CPU = "/cpu:0"
 
 
 @dataclass(frozen=True)
@@ -42,17 +46,6 @@ def axis(value: Any, name: str) -> int | None:
     return None if value is None else fixed_axis(value, name)
 
 
-def scratch_copy(
-    simulation: Simulation, probes: list[Output], batch: int
-) -> Simulation:
-    """A copy at time 0 on the CPU, which can run without touching the original."""
-    scratch = simulation.variant(tuple(probes), batch)
-    scratch.device = "/cpu:0"
-    if not simulation.settings.use_loop:
-        scratch.unroll = simulation.unroll
-    return scratch
-
-
 class Stream:
     """
     ``inputs, state -> probes, next state``, where a state of zeros means the start.
@@ -64,7 +57,7 @@ class Stream:
         self, simulation: Simulation, inputs: Any, outputs: Any, batch: int = 1
     ) -> None:
         probes = choose_outputs(simulation.circuit, outputs, "Simulator.export.outputs")
-        self.simulation = scratch = scratch_copy(simulation, probes, batch)
+        self.simulation = scratch = simulation.variant(probes, batch, CPU)
         self.fed = choose_inputs(scratch.circuit, inputs, "Simulator.export.inputs")
         _refuse_python(scratch, self.fed)
         self.dtype, self.graph = scratch.settings.dtype, scratch.graph
@@ -187,10 +180,8 @@ def _refuse_python(simulation: Simulation, fed: list[Input]) -> None:
             if group.kind.operator not in sources:
                 problems.append(_python_problem(simulation, group.kind))
     if problems:
-        more = [f"and {len(problems) - 5} more"] if len(problems) > 5 else []
-        raise SimulationError(
-            "An export cannot run Python. " + "; ".join(problems[:5] + more) + "."
-        )
+        listed = listing(problems, 5, separator="; ")
+        raise SimulationError(f"An export cannot run Python. {listed}.")
 
 
 def _python_problem(simulation: Simulation, call: kinds.Call) -> str:

@@ -1,10 +1,7 @@
-"""What export targets share: their result, and their optional dependencies."""
+"""What an export target reports."""
 
-import importlib
-import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
 
 
 @dataclass(frozen=True)
@@ -34,24 +31,3 @@ class Export:
     def checked(self) -> bool:
         """Whether the export was reloaded and run against the simulator."""
         return self.error is not None
-
-
-def install_command(extra: str) -> str:
-    """The command that installs one of this package's extras."""
-    return f'pip install "nengo-dl[{extra}]"'
-
-
-def installed(module: str) -> bool:
-    """Whether the top-level ``module`` can be imported."""
-    return importlib.util.find_spec(module) is not None
-
-
-def require(module: str, extra: str) -> ModuleType:
-    """Import ``module``, or say which extra has it."""
-    if not installed(module.partition(".")[0]):
-        raise ImportError(
-            f"This needs {module}, which is not installed. Run: "
-            + install_command(extra),
-            name=module,
-        )
-    return importlib.import_module(module)

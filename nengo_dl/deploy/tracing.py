@@ -8,6 +8,7 @@ from typing import Any
 import keras
 from nengo.exceptions import NengoException, SimulationError, ValidationError
 
+from nengo_dl import registry
 from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Spec, Stream
 
@@ -66,7 +67,7 @@ def traced(
     nodes = [*graph.node, *(n for f in graph.library.function for n in f.node_def)]
     if any(node.op in _PYTHON for node in nodes):
         operators = stream.simulation.circuit.operators
-        tags = [op.tag for op in operators if getattr(op, "compiled", False)]
+        tags = [op.tag for op in operators if registry.is_tensor_node(op)]
         raise SimulationError(
             "An export cannot run Python, and tf.numpy_function or tf.py_function is "
             f"called by {' or '.join(tags) or 'a loss or kernel'}. Use tensor ops."

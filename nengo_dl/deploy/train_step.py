@@ -11,6 +11,7 @@ from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Spec, Stream
 from nengo_dl.deploy.verify import Arrays, fed_arrays
 from nengo_dl.runtime.feeds import by_port
+from nengo_dl.runtime.ports import PROBE
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import Trainer, advice
 
@@ -19,7 +20,7 @@ LOSS = "loss"
 _ARGUMENT, _CHECKED_STEPS = "Simulator.export.train", 2
 
 
-def example_batch(train: Any) -> tuple[Any, Any]:
+def _example_batch(train: Any) -> tuple[Any, Any]:
     """The ``(x, y)`` of the ``train`` option."""
     if not (isinstance(train, (tuple, list)) and len(train) == 2):
         raise ValidationError(
@@ -51,8 +52,8 @@ class TrainStep:
             raise SimulationError(
                 "Call compile(optimizer, loss=...) before exporting a training step."
             )
-        x, y = example_batch(train)
-        given = by_port(y, simulation.circuit.outputs, "probe", _ARGUMENT)
+        x, y = _example_batch(train)
+        given = by_port(y, simulation.circuit.outputs, PROBE, _ARGUMENT)
         self.targets = {
             probe.name: array.astype(simulation.settings.dtype)
             for probe, array in given.items()

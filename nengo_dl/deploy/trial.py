@@ -1,8 +1,6 @@
 """Runs a simulator's network on the side, leaving its state and probes alone."""
 
-import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +31,9 @@ def pieces(
     n_examples, n_steps = shape
     batch = min(n_examples, max(simulation.minibatch_size, 16))
     outputs = tuple(Output(str(i), signal, owner=i) for i, signal in enumerate(signals))
-    other = simulation.variant(outputs, batch)
-    other.settings = replace(other.settings, stateful=True, use_loop=True)
+    other = simulation.variant(
+        outputs, batch, simulation.device, stateful=True, use_loop=True
+    )
     recording = Recording(other.plan, batch)
     runner = Runner(other, recording)
     for first in range(0, n_examples, batch):
@@ -84,14 +83,6 @@ def sample_data(simulation: Simulation, sample: Any, inputs: Sequence[Input]) ->
             values = rng.uniform(size=(shape[0], 1, port.size))
             data[port] = np.broadcast_to(values, (*shape, port.size))
     return data
-
-
-def checked_tolerance(tolerance: Any) -> float:
-    """A bound on ``difference``."""
-    if not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
-        message = f"expected a fraction of at least 0, got {tolerance!r}."
-        raise ValidationError(message, attr="Simulator.export.tolerance")
-    return float(tolerance)
 
 
 def difference(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

@@ -1,6 +1,5 @@
 """Runs a reloaded export beside the simulator."""
 
-import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +7,12 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.deploy.stream import LENGTH, NEXT, Stream, constant_of, scratch_copy
+from nengo_dl.checks import not_negative
+from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, Stream, constant_of
 from nengo_dl.deploy.target import Check
 from nengo_dl.runtime import engines
 from nengo_dl.runtime.feeds import by_port, check_inputs
+from nengo_dl.runtime.ports import NODE
 
 Arrays = dict[str, np.ndarray]
 Runtime = Callable[[Arrays], Arrays]
@@ -23,12 +24,7 @@ def checked_tolerance(tolerance: Any, dtype: str) -> float:
     """The tolerance that was asked for, or the one for ``dtype``."""
     if tolerance is None:
         return 0.05 if dtype == "float16" else 1e-3
-    if not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
-        raise ValidationError(
-            f"expected a number of at least 0, got {tolerance!r}.",
-            attr="Simulator.export.tolerance",
-        )
-    return float(tolerance)
+    return not_negative(tolerance, "Simulator.export.tolerance", finite=False)
 
 
 @dataclass(frozen=True)
@@ -75,9 +71,8 @@ class Verifier:
             if typical <= self.tolerance:
                 silent = [name for name, values in expected.items() if not values.any()]
                 note = f"{runtime} ran {sum(pieces)} steps beside the simulator."
-                note += f" {silent} stayed 0: pass sample= to drive them." * bool(
-                    silent
-                )
+                if silent:
+                    note += f" {silent} stayed 0: pass sample= to drive them."
                 return Check(max(largest for _, largest, _ in errors), note)
         raise SimulationError(
             f"In {runtime}, probe {name!r} differs from the simulator's by "
@@ -91,11 +86,9 @@ class Verifier:
         batch = self.batch or (2 if stream.fed else 1)
         # With no owner a probe has no sample_every, which exports ignore.
         probes = [replace(p, owner=None) for p in stream.simulation.circuit.outputs]
-        reference = scratch_copy(stream.simulation, probes, batch)
-        engine, start = (
-            engines.make_engine(reference, n_steps),
-            reference.store.get_state(),
-        )
+        reference = stream.simulation.variant(probes, batch, CPU)
+        engine = engines.make_engine(reference, n_steps)
+        start = reference.store.get_state()
         for trial in range(_TRIALS):
             inputs = self._inputs(trial, batch, n_steps)
             feeds = [
@@ -107,15 +100,11 @@ class Verifier:
             reference.store.set_state(start)
             reference.store.step = 0
             values = engine.run(feeds, n_steps, n_steps)
-            yield (
-                inputs,
-                {
-                    probe.name: np.array(value if probe.keep_history else value[:, -1:])
-                    for probe, value in zip(
-                        reference.circuit.outputs, values, strict=True
-                    )
-                },
-            )
+            expected = {
+                probe.name: np.array(value if probe.keep_history else value[:, -1:])
+                for probe, value in zip(probes, values, strict=True)
+            }
+            yield inputs, expected
 
     def _inputs(self, trial: int, batch: int, n_steps: int) -> Arrays:
         rng, inputs = np.random.RandomState(trial), {}
@@ -154,7 +143,7 @@ class Verifier:
 def fed_arrays(stream: Stream, x: Any, option: str) -> Arrays:
     """The user's data for exactly the inputs of the export, by name."""
     argument = f"Simulator.export.{option}"
-    found = by_port(x, stream.fed, "input node", argument)
+    found = by_port(x, stream.fed, NODE, argument)
     if missing := [node for node in stream.fed if node not in found]:
         raise ValidationError(
             f"expected data for every input of the export, got none for "

@@ -10,7 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nengo
 import numpy as np
@@ -20,9 +20,7 @@ from scipy import sparse
 from nengo_dl.deploy import stages
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.freeze import frozen_copy
-
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.runtime.simulation import Simulation
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +44,8 @@ class Link:
     @property
     def calls_python(self) -> bool:
         """Whether a function runs on it at every step."""
-        return not has_neurons(self.source) and bool(
-            getattr(self.origin, "function", None)
-        )
+        function = getattr(self.origin, "function", None)
+        return bool(function) and not has_neurons(self.source)
 
     @property
     def learns(self) -> bool:
@@ -137,7 +134,7 @@ def to_current(target: Any) -> sparse.csr_matrix:
 
 
 def read_wiring(
-    simulation: "Simulation", inputs: Sequence[Input], outputs: Sequence[Output]
+    simulation: Simulation, inputs: Sequence[Input], outputs: Sequence[Output]
 ) -> Wiring:
     """
     The wiring from ``inputs`` to ``outputs``, with the current parameters.

@@ -10,6 +10,7 @@ from keras import ops
 from nengo_dl import backends
 from nengo_dl.backends import Tensor, Values
 from nengo_dl.graph.state import SavedState, initial_rows
+from nengo_dl.hosts import Hosts
 from nengo_dl.kernels import layers
 from nengo_dl.kernels.loop import RULER
 from nengo_dl.kernels.neurons import MODELS
@@ -35,7 +36,7 @@ class GraphSimulation:
     def __init__(
         self,
         plan: Plan,
-        hosts: Any,
+        hosts: Hosts,
         batch: int,
         seed: int,
         unroll: int,
@@ -80,9 +81,8 @@ class GraphSimulation:
     def program(self, training: bool, portable: bool = False) -> Program:
         """The program for a mode, and for what is trainable at present."""
         settings, packing = self.settings, self.step.packing
-        training = (
-            training if settings.learning_phase is None else settings.learning_phase
-        )
+        if settings.learning_phase is not None:
+            training = settings.learning_phase
         mode = Mode(bool(training) and not settings.inference_only, portable)
         free = {i for i, bank in enumerate(self.banks) if bank.trainable}
         frozen = frozenset(

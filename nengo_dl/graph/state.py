@@ -58,10 +58,8 @@ class SavedState:
         for parameter, anchor in self.anchors.items():
             span = self.plan.learned[parameter]
             if span.buffer.name == name:
-                margins = (
-                    int(span.start),
-                    int(span.buffer.size - span.start - span.size),
-                )
+                after = span.buffer.size - span.start - span.size
+                margins = int(span.start), int(after)
                 value += ops.pad(self._trained(parameter) - anchor.value, [margins])
         return value
 
@@ -78,10 +76,8 @@ class SavedState:
     ) -> Values:
         """The state that a batch starts from: its own rows, if there are enough."""
         names, batch = [key for key in keys if key in self.buffers], ops.shape(rows)[0]
-        step, fits = (
-            ops.cast(self.step_count.value, "int32"),
-            first + batch <= self.batch,
-        )
+        step = ops.cast(self.step_count.value, "int32")
+        fits = first + batch <= self.batch
         if self.read_only:
             shapes = {n: (batch, int(self.buffers[n].size)) for n in names}
             state = {n: ops.broadcast_to(self.current(n)[:1], shapes[n]) for n in names}
@@ -90,9 +86,8 @@ class SavedState:
             self._require(fits, batch)
             fits = True
         if fits is True:
-            return {n: self.current(n)[first : first + batch] for n in names} | {
-                STEP: step
-            }
+            state = {n: self.current(n)[first : first + batch] for n in names}
+            return state | {STEP: step}
         state = {n: initial_rows(self.buffers[n], batch, self.dtype) for n in names}
         if fits is False:
             return state | {STEP: step * 0}
@@ -123,9 +118,8 @@ class SavedState:
 
     def _trained(self, parameter: Parameter) -> Tensor:
         slot = self.plan.slots[parameter]
-        return ops.reshape(self.banks[slot.bank].value, (-1, parameter.built.size))[
-            slot.index
-        ]
+        rows = ops.reshape(self.banks[slot.bank].value, (-1, parameter.built.size))
+        return rows[slot.index]
 
     def _require(self, fits: Any, batch: Any) -> None:
         message = (

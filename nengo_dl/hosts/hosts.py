@@ -180,12 +180,6 @@ class Hosts:
                 values[source] = np.broadcast_to(row, (1, n_steps, source.size))
         return values
 
-    def node_values(
-        self, source: Input, first_step: int, n_steps: int, batch: int
-    ) -> np.ndarray:
-        """``own_values`` for one input node."""
-        return self.own_values([source], first_step, n_steps, batch)[source]
-
     def ahead(
         self,
         group: Group,

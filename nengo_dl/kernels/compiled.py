@@ -39,7 +39,7 @@ Signals = dict[Signal, Tensor]
 def _compiled(kind: Compiled, group: Group, packing: Packing) -> Kernel:
     op: Any = kind.operator
     roles = {signal: f"out{i}" for i, signal in enumerate(kind.writes)}
-    maker = TensorNodeCall if getattr(op, "compiled", False) else RegisteredCall
+    maker = TensorNodeCall if registry.is_tensor_node(op) else RegisteredCall
     call: Any = maker(group, packing)
 
     def apply(given: Values, values: Values, mode: Mode) -> Values:

@@ -17,11 +17,6 @@ _LAYOUT = {"data_format": "channels_last"}
 @lower.register
 def _convolve(kind: Convolve, group: Group, packing: Packing) -> Kernel:
     conv = kind.operator.conv
-    if conv.dimensions > 3:
-        raise NotImplementedError(
-            f"{conv} has {conv.dimensions} spatial dimensions, and at most 3 are "
-            "supported. Write it as a Sparse or Dense transform."
-        )
     shape = tuple(map(int, conv.kernel_shape))
     key = packing.add(
         packing.stack([kind.kernel]).then(lambda w: ops.reshape(w, shape))

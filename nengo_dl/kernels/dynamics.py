@@ -33,16 +33,16 @@ def _series(x: Tensor, bound: float, term: Callable[[int], float]) -> Tensor | N
 
 def _expm1(x: Tensor, c: Any, bound: float = math.inf) -> Tensor:
     short = _series(x, bound, lambda k: 1 / math.factorial(k))
-    return (
-        short if short is not None else ops.exp(x) - 1 if c.portable else ops.expm1(x)
-    )
+    if short is not None:
+        return short
+    return ops.exp(x) - 1 if c.portable else ops.expm1(x)
 
 
 def _log1p(x: Tensor, c: Any, bound: float = math.inf) -> Tensor:
     short = _series(x, bound, lambda k: (-1) ** (k + 1) / k)
-    return (
-        short if short is not None else ops.log(1 + x) if c.portable else ops.log1p(x)
-    )
+    if short is not None:
+        return short
+    return ops.log(1 + x) if c.portable else ops.log1p(x)
 
 
 def _softplus(x: Tensor, c: Any) -> Tensor:

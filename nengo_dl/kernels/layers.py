@@ -16,12 +16,13 @@ from keras import ops
 from nengo.builder import Signal
 from nengo.exceptions import ValidationError
 
-from nengo_dl import backends
+from nengo_dl import backends, registry
 from nengo_dl.backends import Tensor, Values
 from nengo_dl.kernels import noise
 from nengo_dl.kernels.packing import Packing
 from nengo_dl.kernels.stage import ROWS, Mode, batch_size, split, time_of
 from nengo_dl.plan.plan import Group, Plan
+from nengo_dl.tensor_functions import describe
 
 LOSS = "loss of "
 
@@ -32,7 +33,7 @@ def layers_of(plan: Plan) -> dict[Any, keras.Layer]:
     return {
         op: op.func
         for op in operators
-        if getattr(op, "compiled", False) and isinstance(op.func, keras.Layer)
+        if registry.is_tensor_node(op) and isinstance(op.func, keras.Layer)
     }
 
 
@@ -95,8 +96,7 @@ class TensorNodeCall:
         kind: Any = group.kind
         self.op, self.packing = kind.operator, packing
         func = self.op.func
-        label = getattr(func, "name", None) or getattr(func, "__name__", func)
-        self.name = f"{label!r} in {self.op.tag}"
+        self.name = f"{describe(func)} in {self.op.tag}"
         self.is_layer = isinstance(func, keras.Layer)
         self.seeds = seed_states(func) if self.is_layer else []
         others = {id(v): v for v in (func.variables if self.is_layer else [])}
@@ -162,11 +162,8 @@ class TensorNodeCall:
     def _checked(self, y: Tensor, values: Values) -> Tensor:
         if not ops.is_tensor(y):
             self._refuse("one tensor of Keras' backend", type(y).__name__)
-        size, dtype, batch = (
-            int(self.op.output.size),
-            self.packing.dtype,
-            batch_size(values),
-        )
+        size, dtype = int(self.op.output.size), self.packing.dtype
+        batch = batch_size(values)
         if len(y.shape) and self.op.input is None and y.shape[0] == self.packing.batch:
             # A function of time alone cannot know of a batch of another size.
             y = backends.current().gather(y, values[ROWS] % self.packing.batch, 0)

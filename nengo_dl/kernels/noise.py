@@ -36,9 +36,8 @@ def row_keys(values: Values) -> Tensor:
 def uniform(values: Values, streams: Tensor, dtype: str) -> Tensor:
     """A (batch, streams) sample from the open interval (0, 1)."""
     bits = mix(row_keys(values)[:, None] + mix(word(streams)))
-    return (
-        ops.cast(ops.cast(ops.right_shift(bits, word(9)), "int32"), dtype) + 0.5
-    ) / 2**23
+    whole = ops.cast(ops.right_shift(bits, word(9)), "int32")
+    return (ops.cast(whole, dtype) + 0.5) / 2**23
 
 
 def poisson(mean: Tensor, u: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ import numpy as np
 from keras import ops
 
 from nengo_dl.backends import Tensor, Values
+from nengo_dl.hosts import Hosts
 from nengo_dl.kernels.selection import NOTHING, Select, selection
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.plan import Plan
@@ -40,7 +41,7 @@ class Recipe:
 class Packing:
     """Collects what kernels ask for while they are lowered, and names each thing."""
 
-    def __init__(self, plan: Plan, hosts: Any, batch: int, on_gpu: bool) -> None:
+    def __init__(self, plan: Plan, hosts: Hosts, batch: int, on_gpu: bool) -> None:
         self.plan = plan
         self.hosts = hosts
         self.batch = batch

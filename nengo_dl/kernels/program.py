@@ -80,8 +80,6 @@ class Program:
         return loop.running_as(stages)
 
     def _function(self, body: Callable[..., Any]) -> Callable[..., Any]:
-        return (
-            body
-            if self.mode.portable
-            else backends.current().function(body, self.whole)
-        )
+        if self.mode.portable:
+            return body
+        return backends.current().function(body, self.whole)

@@ -88,9 +88,11 @@ class Reverse:
         values, replies, marks = kept
         loop, length = self.again, ops.shape(values[RULER])[0]
         if loop.remembered and not marks:
-            marks = self._mark(
-                lambda i, s: (self._redo(i, kept, s[0]), {}), {}, values
-            )[1]
+
+            def redo(index: Any, state: Any) -> Any:
+                return self._redo(index, kept, state[0]), {}
+
+            _, marks = self._mark(redo, {}, values)
         totals = (
             pick(slopes, (key for key in loop.carried if key in slopes)),
             {key: ops.zeros_like(values[key]) for key in self.weights},

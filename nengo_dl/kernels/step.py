@@ -1,13 +1,13 @@
 """A plan, lowered to the stages of one step."""
 
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
 
 from nengo_dl import loihi_weights
 from nengo_dl.backends import Values
+from nengo_dl.hosts import Hosts
 from nengo_dl.kernels import (  # noqa: F401  (each registers its kernels)
     compiled,
     convolution,
@@ -32,7 +32,7 @@ class Step:
     alone, so it is a packed parameter, and no stage writes it.
     """
 
-    def __init__(self, plan: Plan, hosts: Any, batch: int, on_gpu: bool) -> None:
+    def __init__(self, plan: Plan, hosts: Hosts, batch: int, on_gpu: bool) -> None:
         self.plan = plan
         self.packing = Packing(plan, hosts, batch, on_gpu)
         groups = (*plan.groups, *plan.updates)

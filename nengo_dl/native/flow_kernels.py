@@ -143,11 +143,8 @@ def lowpass(a: Pointer, m: Pointer, c: Pointer) -> int:
     """``y = C y + D u``, with the coefficients in turn for each vector."""
     y, u, k, n = at(m, a[1]), at(m, a[2]), like(a[3], m), lanes(m)
     for i in range(0, a[0], n):
-        store(
-            y,
-            i,
-            _settled(load(k, 2 * i) * load(y, i) + load(k, 2 * i + n) * load(u, i)),
-        )
+        C, D = load(k, 2 * i), load(k, 2 * i + n)
+        store(y, i, _settled(C * load(y, i) + D * load(u, i)))
     return 0
 
 

@@ -49,9 +49,8 @@ def log1p(x: Vector, m: Pointer) -> Vector:
     """``ln(1 + x)``, for finite ``x > -1``."""
     n = minimum(exponent_of((1 + x) * math.sqrt(2)), 126 if _single(m) else 1022)
     scale = two_to(0 - n)
-    f = x * scale + (
-        scale - 1
-    )  # 1 + x = 2 ** n * (1 + f), and f = x where that is small
+    # 1 + x = 2 ** n * (1 + f), and f = x where that is small.
+    f = x * scale + (scale - 1)
     s = f / (2 + f)
     series = filled(m, 0)
     for k in range(9 if _single(m) else 21, 1, -2):

@@ -87,12 +87,8 @@ class Machine:
         calls = [
             [_Call(program, code, rows) for code in s.codes] for s in program.segments
         ]
-        self._program, self._calls, self._state, self._banks = (
-            program,
-            calls,
-            None,
-            banks,
-        )
+        self._program, self._calls = program, calls
+        self._state, self._banks = None, banks
 
     def run(
         self,

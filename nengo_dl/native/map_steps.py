@@ -151,9 +151,8 @@ def _add_runs(
     if long.any():
         scaled = np.logical_or.reduceat(coefficients != 1, starts) & long
         places = np.where(scaled, np.cumsum(lengths * scaled) - lengths, -1)
-        table = np.column_stack([targets[starts], sources[starts], lengths, places])[
-            long
-        ]
+        columns = targets[starts], sources[starts], lengths, places
+        table = np.column_stack(columns)[long]
         table = table[np.argsort(table[:, 0], kind="stable")]
         packed = asm.constant(coefficients[np.repeat(scaled, lengths)])
         asm.emit(flow_kernels.add_runs, len(table), asm.indices(table), packed)

@@ -28,11 +28,8 @@ def by_rows(a: Pointer, m: Pointer, c: Pointer) -> int:
     table, n = indices(a[1]), lanes(m)
     matrices = like(a[2], m) if a[2] else m
     for line in range(0, 5 * a[0], 5):
-        w, x, y = (
-            at(matrices, table[line]),
-            at(m, table[line + 1]),
-            at(m, table[line + 2]),
-        )
+        w = at(matrices, table[line])
+        x, y = at(m, table[line + 1]), at(m, table[line + 2])
         columns = table[line + 4]
         last = (columns - 1) & -n
         for row in range(table[line + 3]):

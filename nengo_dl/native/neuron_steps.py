@@ -73,10 +73,8 @@ class _Population:
 
 
 def _lif(p: _Population) -> None:
-    constants, state = (
-        ("amplitude", "tau_ref", "min_voltage"),
-        ("voltage", "refractory_time"),
-    )
+    constants = "amplitude", "tau_ref", "min_voltage"
+    state = "voltage", "refractory_time"
     tau, start = p.constants.get("tau_rc", 0), p.group.outputs["voltage"].initial
     below = start is not None and start.max() <= 1
     if p.asm.dtype == "float32" and p.asm.dt <= _QUICK_RATIO * tau and below:
@@ -165,9 +163,8 @@ def place_currents(asm: Assembler) -> None:
     """
     plan = asm.plan
     groups = (*plan.groups, *plan.updates)
-    maps = [v for g in groups for v in g.inputs.values()] + [
-        r.value for r in plan.readouts
-    ]
+    maps = [value for group in groups for value in group.inputs.values()]
+    maps += [readout.value for readout in plan.readouts]
     readers = Counter(terms.buffer for value in maps for terms in value.terms)
     products = {g.outputs["y"] for g in groups if isinstance(g.kind, kinds.Matmul)}
     for group in (g for g in groups if isinstance(g.kind, kinds.Neurons)):

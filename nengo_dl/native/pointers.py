@@ -75,9 +75,8 @@ def store(typing: Any, pointer: Any, offset: Any, value: Any) -> Any:
 def filled(typing: Any, pointer: Any, value: Any) -> Any:
     """A vector of the pointer's precision, with ``value`` in every lane."""
     vector = _vector_of(pointer)
-    return vector(pointer, pointer.dtype), lambda _, b, s, a: repeat(
-        b, a[1], vector.lanes
-    )
+    signature = vector(pointer, pointer.dtype)
+    return signature, lambda _, b, s, a: repeat(b, a[1], vector.lanes)
 
 
 @intrinsic

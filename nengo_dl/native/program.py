@@ -87,9 +87,8 @@ class Program:
             _UPDATES[type(group.kind)](asm, group, places)
         self._add_readouts(periods, late=True)
         self.segments.append(Segment(asm.take_code()))
-        self.memory = aligned_zeros(batch * asm.size, asm.dtype).reshape(
-            batch, asm.size
-        )
+        flat = aligned_zeros(batch * asm.size, asm.dtype)
+        self.memory = flat.reshape(batch, asm.size)
         self._arrays = asm.arrays  # The instructions hold only their addresses.
         del self._asm
 

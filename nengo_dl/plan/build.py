@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +13,8 @@ from nengo.builder.connection import BuiltConnection
 from nengo.builder.ensemble import BuiltEnsemble
 from nengo.cache import get_default_decoder_cache
 from nengo.exceptions import NengoWarning
+
+from nengo_dl.messages import warn
 
 # Up to this size, waking BLAS threads costs a decoder solve more than they give back.
 _SMALL_ENSEMBLE = 500
@@ -73,10 +74,7 @@ def build_model(
     holds the results rounded to ``dtype``.
     """
     if model is not None and dt != model.dt:
-        warnings.warn(
-            NengoWarning(f"dt is {dt}, but the model's dt of {model.dt} is used."),
-            stacklevel=4,
-        )
+        warn(f"dt is {dt}, but the model's dt of {model.dt} is used.", NengoWarning)
     with _double_precision(), collector_paused():
         if model is None:
             cache = get_default_decoder_cache()

@@ -1,6 +1,5 @@
 """Reading the operators that stay opaque: Python code, and users' own kernels."""
 
-import warnings
 from typing import Any
 
 from nengo.builder import Operator, Signal
@@ -10,6 +9,7 @@ from nengo.builder.processes import SimProcess
 from nengo.exceptions import BuildError
 
 from nengo_dl import registry
+from nengo_dl.messages import warn
 from nengo_dl.plan import kinds
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit
@@ -43,7 +43,7 @@ def add_call(flow: Flow, kind: kinds.Call) -> list[Affine]:
 
 def _carried(op: Any) -> list[Signal]:
     """The signals that an operator writes and whose previous values it may use."""
-    if isinstance(op, SimPyFunc | SimProcess) or getattr(op, "compiled", False):
+    if isinstance(op, SimPyFunc | SimProcess) or registry.is_tensor_node(op):
         return [*op.incs, *getattr(op, "state", {}).values()]
     return [*op.sets, *op.incs, *op.updates]
 
@@ -51,7 +51,7 @@ def _carried(op: Any) -> list[Signal]:
 def read_call(flow: Flow, op: Any) -> None:
     """Add an operator that has no built-in kernel."""
     circuit, subject = flow.circuit, registry.subject(op)
-    compiled = getattr(op, "compiled", False) or registry.kernel_for(type(subject))
+    compiled = registry.is_tensor_node(op) or registry.kernel_for(type(subject))
     if not compiled and type(op) is SimProcess and op.input is None:
         (value,) = add_call(flow, kinds.Noise(op, (), (op.output,)))
         (flow.increment if op.mode == "inc" else flow.write)(op.output, value)
@@ -76,10 +76,9 @@ def _check_host(op: Operator, subject: Any) -> None:
     if not isinstance(op, SimPyFunc):
         what = "neuron type" if isinstance(op, SimNeurons) else "class"
         name = type(subject).__name__
-        warnings.warn(
+        warn(
             f"The {what} {name} has no compiled kernel, so its NumPy code runs in "
             "Python at every step, once per batch element. That is about as slow as "
             "Nengo, and passes no gradient. To compile it, use "
-            f"nengo_dl.register_kernel({name}).",
-            stacklevel=2,
+            f"nengo_dl.register_kernel({name})."
         )

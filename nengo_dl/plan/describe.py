@@ -1,7 +1,6 @@
 """Naming what Nengo built: a model's inputs, outputs and parameters."""
 
-import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import nengo
@@ -12,27 +11,20 @@ from nengo.utils.graphs import toposort
 from nengo.utils.simulator import operator_dependency_graph
 
 from nengo_dl import config, registry
+from nengo_dl.messages import warn
 from nengo_dl.plan import names
 from nengo_dl.plan.build import collector_paused
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.filters import tunable_order
 from nengo_dl.plan.neurons import neuron_model
+from nengo_dl.plan.trainability import trainability, tuned_objects
 
 
-def describe(
-    model: Model, settings: config.Settings, inputs: Container[nengo.Node] | None = None
-) -> Circuit:
-    """
-    The circuit of a built model.
-
-    If ``inputs`` is given, other input nodes become ordinary parts of the circuit.
-    """
+def describe(model: Model, settings: config.Settings) -> Circuit:
+    """The circuit of a built model."""
     network = model.toplevel
     if network is None:
-        warnings.warn(
-            "The model has no top-level network, so nothing in it is trainable.",
-            stacklevel=4,
-        )
+        warn("The model has no top-level network, so nothing in it is trainable.")
     with collector_paused():
         operators = tuple(toposort(operator_dependency_graph(model.operators)))
         writers = {
@@ -41,7 +33,7 @@ def describe(
             for signal in (*op.incs, *op.updates, *op.sets)
         }
         places = dict(names.places(network)) if network is not None else {}
-        sources, outputs = _ports(model, writers)
+        inputs, outputs = _ports(model, writers)
         time_constants = dict(_time_constants(model, places, writers, settings))
         parameters = (
             *_parameters(model, places, writers, settings),
@@ -49,7 +41,7 @@ def describe(
         )
     return Circuit(
         operators=operators,
-        inputs=tuple(s for s in sources if inputs is None or s.owner in inputs),
+        inputs=inputs,
         outputs=outputs,
         parameters=parameters,
         step=model.step,
@@ -75,7 +67,7 @@ def _ports(
     for node in network.all_nodes if network is not None else ():
         signal = model.sig[node].get("out")
         operator = writers.get(signal)
-        if node.size_in == 0 and not getattr(operator, "compiled", False):
+        if node.size_in == 0 and not registry.is_tensor_node(operator):
             # Two silent nodes may share a function; the second stays a host call.
             operator = operator if signal else silent.pop(id(node.output), None)
             sources[node] = signal, operator
@@ -99,7 +91,7 @@ def _parameters(
     writers: dict[Signal, Operator],
     settings: config.Settings,
 ) -> Iterator[Parameter]:
-    choices = config.trainability(model.toplevel) if places else {}
+    choices = trainability(model.toplevel) if places else {}
     for obj, place in places.items():
         if isinstance(obj, nengo.Node | nengo.Probe):
             continue
@@ -121,10 +113,9 @@ def _parameters(
             trainable = not learned if choice is None else choice
             trainable = trainable and not settings.inference_only
             if learned and trainable:
-                warnings.warn(
+                warn(
                     f"The {attribute} of {obj} are trainable and also under a learning "
-                    "rule, so the changes of `fit` and of the rule add up.",
-                    stacklevel=6,
+                    "rule, so the changes of `fit` and of the rule add up."
                 )
             yield Parameter(f"{place}.{attribute}", attribute, signal, trainable, obj)
 
@@ -145,7 +136,7 @@ def _time_constants(
     writers: dict[Signal, Operator],
     settings: config.Settings,
 ) -> Iterator[tuple[Operator, Parameter]]:
-    tuned = config.tuned_objects(model.toplevel) if places else set()
+    tuned = tuned_objects(model.toplevel) if places else set()
     without = []
     for obj in (obj for obj in places if obj in tuned):
         if isinstance(obj, nengo.Ensemble):
@@ -161,9 +152,8 @@ def _time_constants(
         name, trainable = f"{places[obj]}.log_tau", not settings.inference_only
         yield writers[signal], Parameter(name, "log_tau", value, trainable, obj)
     if without:
-        warnings.warn(
+        warn(
             f"trainable_tau has no effect on {len(without)} object(s), such as "
             f"{without[0]}: it needs LIF neurons, or a Lowpass or Alpha synapse with "
-            "tau > 0.",
-            stacklevel=5,
+            "tau > 0."
         )

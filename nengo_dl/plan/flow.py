@@ -186,9 +186,9 @@ class Flow:
 
     def take(self, value: Affine, index: np.ndarray) -> Affine:
         """``value[index]``, without writing out a long sum once for each repeat."""
-        return (self._shareable(value) if len(index) > value.size else value).take(
-            index
-        )
+        if len(index) > value.size:
+            value = self._shareable(value)
+        return value.take(index)
 
     def multiply(self, a: Affine, b: Affine) -> Affine:
         """The elementwise product of two vectors of one size."""

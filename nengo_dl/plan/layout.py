@@ -94,9 +94,8 @@ def _banks(flow: Flow, units: list[Unit]) -> tuple[Bank, ...]:
     used.update(
         p for p in flow.circuit.parameters if p.trainable and p.signal in flow.kept
     )
-    values = [v for u in units for v in u.inputs.values()] + [
-        v for v, _ in flow.readouts
-    ]
+    values = [value for unit in units for value in unit.inputs.values()]
+    values += [value for value, _ in flow.readouts]
     read = np.zeros(flow.n_entries, bool)
     for value in values:
         if value.depth:
@@ -160,9 +159,8 @@ class _Space:
                 shape = unit.member.rows, unit.member.columns  # type: ignore[assignment]
                 if unit.kind.role != "decode":
                     place = 0, self._rank[unit.member.parameter]
-                repeats[shape, place] += (
-                    1  # An ensemble's second decoder follows all firsts.
-                )
+                # An ensemble's second decoder follows all the first ones.
+                repeats[shape, place] += 1
             keys[unit] = shape, repeats[shape, place], place
         batch.sort(key=keys.__getitem__)
 
@@ -179,9 +177,8 @@ class _Space:
         sizes = np.array([value.size for value in values])
         terms = np.concatenate([value.terms for value in values])
         counts = [len(value.terms) for value in values]
-        rows = terms[:, ROW] + np.repeat(
-            (np.cumsum(sizes) - sizes).astype("i4"), counts
-        )
+        starts = (np.cumsum(sizes) - sizes).astype(np.int32)
+        rows = terms[:, ROW] + np.repeat(starts, counts)
         buffers = self._buffer[terms[:, SOURCE]]
         order = np.argsort(buffers, kind="stable")
         parts = []
@@ -208,6 +205,5 @@ def _initial(ports: Sequence[Port]) -> np.ndarray | None:
         return None
     parts = [np.broadcast_to(port.initial, port.size) for port in ports]  # type: ignore
     values = np.concatenate(parts, dtype=float)
-    return (
-        np.array(values[0]) if len(values) and (values == values[0]).all() else values
-    )
+    uniform = len(values) and (values == values[0]).all()
+    return np.array(values[0]) if uniform else values

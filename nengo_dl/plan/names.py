@@ -1,16 +1,32 @@
 """Names for a network's parts. Files use them, so they must stay as they are."""
 
+import itertools
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import nengo
 from nengo.builder import Model, Operator, Signal
 from nengo.builder.operator import SimPyFunc
 
-from nengo_dl.utils import sanitize_name
-
 _RESERVED = ("n_steps", "steps_run")
+
+
+def sanitize_name(name: Any) -> str:
+    """
+    Make ``str(name)`` fit to name a Keras input or output.
+
+    Spaces and colons become ``_``, and then all but ASCII letters, digits and
+    ``_ . - /`` is removed.
+    """
+    return re.sub(r"[^A-Za-z0-9_./-]", "", re.sub("[ :]", "_", str(name)))
+
+
+def unused_name(stem: str, taken: Container[str], separator: str = "_") -> str:
+    """``stem``, or else the first of ``stem_1``, ``stem_2``, ... that is not taken."""
+    numbered = (f"{stem}{separator}{n}" for n in itertools.count(1))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
 
 def places(network: nengo.Network, prefix: str = "") -> Iterator[tuple[Any, str]]:
@@ -73,11 +89,9 @@ def signal_names(model: Model, places: dict[Any, str]) -> dict[Signal, str]:
     """Names for the signals that may be state: a place, then Nengo's name for it."""
     names: dict[Signal, str] = {}
     for obj, place in _signal_owners(model, places):
+        joins = isinstance(obj, nengo.Connection | nengo.Probe)
         for key, signal in model.sig.get(obj, {}).items():
-            borrowed = isinstance(obj, nengo.Connection | nengo.Probe) and key in (
-                "in",
-                "out",
-            )
+            borrowed = joins and key in ("in", "out")
             if signal is not None and not borrowed:
                 names.setdefault(signal, f"{place}.{key}")
     for op in model.operators:

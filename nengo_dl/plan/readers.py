@@ -12,7 +12,7 @@ from nengo.builder.processes import SimProcess
 from nengo_dl import loihi_neurons, nir_neurons, registry  # noqa: F401 (their kernels)
 from nengo_dl.plan import calls, filters, kinds, linear, neurons
 from nengo_dl.plan.affine import Affine
-from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.circuit import Circuit, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.learning import RULES, Learning
 
@@ -80,7 +80,7 @@ class _Tracer:
     def _dense(self, signal: Any) -> Affine:
         parameter = self.flow.parameter(signal)
         assert parameter is not None
-        rows, columns, _ = linear.sparse_entries(signal.initial_value)
+        rows, columns, _ = sparse_entries(signal.initial_value)
         height, width = signal.shape
         return self.flow.values(parameter).put(rows * width + columns, height * width)
 

@@ -23,7 +23,7 @@ def caller(kind: kinds.Call) -> str:
     op = kind.operator
     if (function := getattr(op, "fn", None)) is not None:
         return getattr(function, "__name__", type(function).__name__)
-    if getattr(op, "compiled", False):
+    if registry.is_tensor_node(op):
         return str(op.tag)
     return type(registry.subject(op)).__name__
 

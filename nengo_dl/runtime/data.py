@@ -1,6 +1,5 @@
 """``sim.data``: recorded probes and current parameters, by Nengo object."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from nengo.builder import Model
 from nengo.exceptions import ValidationError
 
+from nengo_dl.messages import warn
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
@@ -22,10 +22,9 @@ _ATTRIBUTES = {
 
 def warn_closed(obj: Any) -> None:
     """Say that a closed simulator has only the built parameters."""
-    warnings.warn(
+    warn(
         f"The simulator is closed, so these are the parameters that {obj} was built "
-        "with. To see trained or learned ones, read them before closing.",
-        stacklevel=3,
+        "with. To see trained or learned ones, read them before closing."
     )
 
 

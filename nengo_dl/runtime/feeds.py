@@ -1,19 +1,17 @@
 """Matching users' arrays to input nodes and probes, and checking them."""
 
 import numbers
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.plan.circuit import Input, Output
-
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
-
-Port = TypeVar("Port", Input, Output)
+from nengo_dl.checks import real_array, whole_number
+from nengo_dl.messages import warn
+from nengo_dl.plan.circuit import Input
+from nengo_dl.runtime.ports import NODE, Port, Role, count_expected, find
+from nengo_dl.runtime.simulation import Simulation
 
 
 def _is_one_array(data: Sequence[Any]) -> bool:
@@ -24,70 +22,37 @@ def _is_one_array(data: Sequence[Any]) -> bool:
     return isinstance(item, numbers.Number) and depth <= 3
 
 
-def _as_array(value: Any, port: Port, argument: str) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        array = np.array(None)
-    if array.dtype.kind not in "biuf":
-        raise ValidationError(
-            f"data for {port.owner} must be a rectangular array of real numbers, got "
-            f"{type(value).__name__} of {array.dtype}. Convert it with np.asarray.",
-            attr=argument,
-        )
-    return array
-
-
-def _by_key(
-    data: Mapping[Any, Any], ports: Sequence[Port], what: str, argument: str
-) -> dict[Port, Any]:
-    known = {key: port for port in ports for key in (port.owner, port.name)}
-    found: dict[Port, Any] = {}
-    for key, value in data.items():
-        if key not in known:
-            names = ", ".join(repr(port.name) for port in ports[:20]) or "it has none"
-            raise ValidationError(
-                f"{key!r} is not one of this network's {what}s ({names}). Use the "
-                f"{what} itself, or its name, as the key.",
-                attr=argument,
-            )
-        if known[key] in found:
-            raise ValidationError(
-                f"{known[key].owner} is given twice, as itself and by name. Keep one.",
-                attr=argument,
-            )
-        found[known[key]] = value
-    return found
-
-
 def by_port(
-    data: Any, ports: Sequence[Port], what: str, argument: str
+    data: Any, ports: Sequence[Port], role: Role, argument: str
 ) -> dict[Port, np.ndarray]:
     """
     The arrays in ``data``, by input or output, neither copied nor cast.
 
     ``data`` is None, a dict by object or name, a list by position, or one array for the
-    first port. ``what`` is "input node" or "probe"; errors name ``argument``.
+    first port.
     """
     if data is None:
         return {}
     if isinstance(data, Mapping):
-        found = _by_key(data, ports, what, argument)
+        ports, values = find(ports, data, role, argument), list(data.values())
     else:
         several = isinstance(data, list | tuple) and not _is_one_array(data)
-        arrays = data if several else [data]
-        if not ports and len(arrays):
-            raise ValidationError(
-                f"got data, but the network has no {what} to take it.", attr=argument
-            )
-        if len(arrays) != len(ports):
-            warnings.warn(
-                f"{argument} has {len(arrays)} array(s) for {len(ports)} {what}(s); "
-                f"they go in order, from {ports[0].owner}. Use a dict to choose.",
-                stacklevel=4,
-            )
-        found = dict(zip(ports, arrays, strict=False))
-    return {port: _as_array(value, port, argument) for port, value in found.items()}
+        values = data if several else [data]
+        _check_count(len(values), ports, role, argument)
+    pairs = zip(ports, values, strict=False)
+    return {port: real_array(value, port.owner, argument) for port, value in pairs}
+
+
+def _check_count(count: int, ports: Sequence[Port], role: Role, argument: str) -> None:
+    if count and not ports:
+        raise ValidationError(
+            f"got data, but the network has no {role.noun} to take it.", attr=argument
+        )
+    if count not in (len(ports), count_expected(ports)):
+        warn(
+            f"{argument} has {count} array(s) for {len(ports)} {role.noun}(s); they go "
+            f"in order, from {ports[0].owner}. Use a dict to choose."
+        )
 
 
 def _check_shape(source: Input, shape: tuple[int, ...], argument: str) -> None:
@@ -107,23 +72,11 @@ def _check_shape(source: Input, shape: tuple[int, ...], argument: str) -> None:
     )
 
 
-def whole_number(value: Any, argument: str, low: int) -> int:
-    """``value`` as an int, if it is a whole number of at least ``low``."""
-    if type(value) is int and value >= low:
-        return value
-    number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (number and float(value).is_integer() and value >= low):
-        raise ValidationError(
-            f"must be a whole number of at least {low}, got {value!r}.", attr=argument
-        )
-    return int(value)
-
-
 def check_inputs(
-    simulation: "Simulation", x: Any, n_steps: int | None, argument: str
+    simulation: Simulation, x: Any, n_steps: int | None, argument: str
 ) -> tuple[dict[Input, np.ndarray], int, int]:
     """The arrays in ``x`` by input, with the number of examples and of steps."""
-    arrays = by_port(x, simulation.circuit.inputs, "input node", argument)
+    arrays = by_port(x, simulation.circuit.inputs, NODE, argument)
     method = argument.rpartition(".")[0]
     if n_steps is not None:
         n_steps = whole_number(n_steps, f"{method}.n_steps", 1)
@@ -140,9 +93,7 @@ def check_inputs(
         raise ValidationError(
             f"all inputs must have the same (batch, steps), got {sizes}.", attr=argument
         )
-    n_examples, length = (
-        shapes.pop() if shapes else (simulation.minibatch_size, n_steps)
-    )
+    n_examples, length = next(iter(shapes), (simulation.minibatch_size, n_steps))
     if n_steps not in (None, length):
         raise ValidationError(
             f"data for {next(iter(arrays)).owner} has {length} steps, but {n_steps} "

@@ -1,8 +1,7 @@
 """Turns a simulator's current parameters back into those of ordinary Nengo objects."""
 
 import functools
-import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nengo
 import numpy as np
@@ -11,17 +10,17 @@ from nengo.exceptions import ValidationError
 from nengo.solvers import NoSolver
 
 from nengo_dl import loihi_weights
+from nengo_dl.frozen_objects import replaced
+from nengo_dl.messages import warn
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.network_copy import copy_network
-
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.runtime.simulation import Simulation
 
 Keywords = dict[str, Any]
 
 
 def get_nengo_params(
-    simulation: "Simulation", nengo_objs: Any, as_dict: bool = False
+    simulation: Simulation, nengo_objs: Any, as_dict: bool = False
 ) -> Any:
     """Constructor keywords that reproduce trained ensembles and connections."""
     several = isinstance(nengo_objs, (list, tuple))
@@ -50,7 +49,7 @@ def get_nengo_params(
     return keywords if several else keywords[0]
 
 
-def freeze_params(simulation: "Simulation", objs: Any) -> None:
+def freeze_params(simulation: Simulation, objs: Any) -> None:
     """Assign the current parameters to networks, ensembles or connections, in place."""
     objects = []
     for obj in objs if isinstance(objs, (list, tuple)) else [objs]:
@@ -68,7 +67,7 @@ def freeze_params(simulation: "Simulation", objs: Any) -> None:
             setattr(obj, name, value)
 
 
-def frozen_copy(simulation: "Simulation") -> tuple[nengo.Network, dict[Any, Any]]:
+def frozen_copy(simulation: Simulation) -> tuple[nengo.Network, dict[Any, Any]]:
     """
     A copy of the network with the current parameters, and each object's copy.
 
@@ -89,19 +88,19 @@ def _is_direct(obj: Any) -> bool:
     return isinstance(obj, nengo.Ensemble) and isinstance(obj.neuron_type, nengo.Direct)
 
 
-def _check_simulated(simulation: "Simulation", obj: Any, method: str) -> None:
+def _check_simulated(simulation: Simulation, obj: Any, method: str) -> None:
     if obj not in simulation.model.params:
         raise ValueError(
             f"{method}: {obj} was not part of the network when this simulator was made."
         )
 
 
-def _members(simulation: "Simulation", network: nengo.Network) -> list[Any]:
+def _members(simulation: Simulation, network: nengo.Network) -> list[Any]:
     members = network.all_ensembles + network.all_connections + network.all_probes
     return [obj for obj in members if obj in simulation.model.params]
 
 
-def _keywords(simulation: "Simulation", objects: list[Any]) -> dict[Any, Keywords]:
+def _keywords(simulation: Simulation, objects: list[Any]) -> dict[Any, Keywords]:
     values = _current(simulation, set(objects))
     # A probe's decoders stay as built. Solved again, they would fit the new neurons.
     probe_decoders = {
@@ -123,7 +122,7 @@ def _keywords(simulation: "Simulation", objects: list[Any]) -> dict[Any, Keyword
     return keywords
 
 
-def _current(simulation: "Simulation", owners: set[Any]) -> dict[Any, Keywords]:
+def _current(simulation: Simulation, owners: set[Any]) -> dict[Any, Keywords]:
     """Each owner's arrays by attribute, with one copy of those learned online."""
     parameters = [p for p in simulation.circuit.parameters if p.owner in owners]
     values: dict[Any, Keywords] = {}
@@ -132,10 +131,9 @@ def _current(simulation: "Simulation", owners: set[Any]) -> dict[Any, Keywords]:
     ):
         if parameter in simulation.plan.learned:
             if (value != value[0]).any():
-                warnings.warn(
+                warn(
                     f"Each minibatch element learned its own {parameter.attribute} for "
-                    f"{parameter.owner}; using element 0's. All are in sim.data.",
-                    stacklevel=5,
+                    f"{parameter.owner}; using element 0's. All are in sim.data."
                 )
             value = value[0]
         if not np.isfinite(value).all():
@@ -175,7 +173,7 @@ def _ensemble(ensemble: nengo.Ensemble, built: Any, values: Keywords) -> Keyword
 
 
 def _connection(
-    simulation: "Simulation", conn: nengo.Connection, values: Keywords
+    simulation: Simulation, conn: nengo.Connection, values: Keywords
 ) -> Keywords:
     built = simulation.model.params[conn].weights
     weights = values.get("weights")
@@ -209,7 +207,7 @@ def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
         indices = np.column_stack(sparse_entries(built)[:2])
         return nengo.Sparse(transform.shape, indices=indices, init=weights)
     if not isinstance(transform, nengo.Dense):
-        return _replaced(transform, init=weights)
+        return replaced(transform, init=weights)
     # A learning rule needs a matrix, however small.
     scalar = weights.size == 1 and conn.learning_rule_type is None
     return weights.reshape(()) if scalar else weights
@@ -222,14 +220,5 @@ def _tau(values: Keywords) -> float:
 def _with_tau_rc(neuron_type: Any, tau_rc: float) -> Any:
     if hasattr(neuron_type, "base_type"):
         base_type = _with_tau_rc(neuron_type.base_type, tau_rc)
-        return _replaced(neuron_type, base_type=base_type)
-    return _replaced(neuron_type, tau_rc=tau_rc)
-
-
-def _replaced(frozen: Any, **changes: Any) -> Any:
-    """A copy of one of Nengo's immutable objects, with some parameters changed."""
-    state = {**frozen.__getstate__(), **changes}
-    state.pop("_FrozenObject__argreprs", None)  # the cached repr
-    copy = object.__new__(type(frozen))
-    copy.__setstate__(state)
-    return copy
+        return replaced(neuron_type, base_type=base_type)
+    return replaced(neuron_type, tau_rc=tau_rc)

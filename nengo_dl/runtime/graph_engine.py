@@ -37,10 +37,8 @@ class GraphEngine:
             given[key] = core.hosts.ahead(group, step + 1, n, batch)
         values = {key: _padded(given[key], capacity, core.dtype) for key in loop.feeds}
         values[RULER] = np.zeros((capacity, 0), core.dtype)
-        values[ROWS], values[STEP] = (
-            np.arange(batch, dtype="int32"),
-            np.array(step, "int32"),
-        )
+        values[ROWS] = np.arange(batch, dtype="int32")
+        values[STEP] = np.array(step, "int32")
         with self.graph.scope(), core.hosts.reraising():
             values |= {
                 k: core.saved.current(k) for k in loop.reads if k in core.saved.buffers

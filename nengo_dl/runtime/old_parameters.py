@@ -1,22 +1,20 @@
 """Works out which arrays NengoDL 3.6 would have saved for a network, and reads them."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nengo
 import numpy as np
 
 from nengo_dl.plan.circuit import Parameter
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.archive import Archive
 from nengo_dl.storage.old_format import Half, Layer, from_old_archive
 from nengo_dl.storage.params_format import Field
 
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
-
 
 def read_old(
-    simulation: "Simulation",
+    simulation: Simulation,
     archive: Archive,
     parameters: dict[Field, Parameter],
     variables: dict[Field, Any],
@@ -57,7 +55,7 @@ def read_old(
 
 
 def _upstream(
-    simulation: "Simulation", connections: list[nengo.Connection]
+    simulation: Simulation, connections: list[nengo.Connection]
 ) -> dict[str, frozenset[str]]:
     """For each TensorNode's place, those that feed it within one step."""
     model, places = simulation.model, simulation.circuit.places

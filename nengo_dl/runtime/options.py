@@ -1,8 +1,6 @@
 """Checking a simulator's arguments, before the slow build begins."""
 
 import math
-import numbers
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +9,9 @@ import numpy as np
 from nengo.exceptions import ValidationError
 from nengo.utils.numpy import maxint
 
+from nengo_dl.checks import positive, whole_number
 from nengo_dl.config import Settings
-from nengo_dl.runtime.feeds import whole_number
+from nengo_dl.messages import warn
 
 _ENGINES = (None, "native", "graph")
 
@@ -70,19 +69,15 @@ def check_network(network: Any, model: Any, dt: Any) -> None:
             "For a Keras model, pass nengo_dl.Converter(model).net.",
             attr="Simulator.network",
         )
-    if not (isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf):
-        raise ValidationError(
-            f"must be a positive number of seconds, got {dt!r}.", attr="Simulator.dt"
-        )
+    positive(dt, "Simulator.dt")
 
 
 def check_precision(settings: Settings) -> None:
     """Warn of a dtype that is too coarse."""
     if settings.dtype == "float16":
-        warnings.warn(
+        warn(
             "In float16, LIF voltages and slow synapses lose precision, so results "
-            "differ from Nengo's. Prefer float32.",
-            stacklevel=3,
+            "differ from Nengo's. Prefer float32."
         )
 
 
@@ -94,9 +89,8 @@ def steps_in(seconds: Any, dt: float) -> int:
         )
     n_steps = int(np.round(float(seconds) / dt))
     if n_steps == 0:
-        warnings.warn(
+        warn(
             f"{seconds} seconds results in running for 0 timesteps at dt={dt}, so the "
-            "simulator stays where it is.",
-            stacklevel=3,
+            "simulator stays where it is."
         )
     return n_steps

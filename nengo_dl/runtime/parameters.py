@@ -1,16 +1,18 @@
 """Saves, loads and lists a simulator's parameters, by the object that owns each."""
 
 import errno
-import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import nengo
 import numpy as np
 from nengo.ensemble import Neurons
 from nengo.exceptions import SimulationError
 
+from nengo_dl import registry
+from nengo_dl.messages import warn
 from nengo_dl.runtime.old_parameters import read_old
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage import old_format
 from nengo_dl.storage.archive import Archive, open_archive, refusal
 from nengo_dl.storage.atomic import as_path, replacing
@@ -24,11 +26,8 @@ from nengo_dl.storage.params_format import (
 )
 from nengo_dl.tables import Table
 
-if TYPE_CHECKING:
-    from nengo_dl.runtime.simulation import Simulation
 
-
-def save_params(simulation: "Simulation", path: Any, include_state: bool) -> None:
+def save_params(simulation: Simulation, path: Any, include_state: bool) -> None:
     """Write the parameters, and the state if asked, to ``path`` with ``.npz``."""
     path = as_path(path, "Simulator.save_params.path")
     if path.suffix.lower() != ".npz":
@@ -46,7 +45,7 @@ def save_params(simulation: "Simulation", path: Any, include_state: bool) -> Non
         np.savez(stream, allow_pickle=False, **to_arrays(values, **extra))
 
 
-def load_params(simulation: "Simulation", path: Any, include_state: bool) -> None:
+def load_params(simulation: Simulation, path: Any, include_state: bool) -> None:
     """Read a file of any kind that we know. Nothing changes unless all of it fits."""
     parameters, variables = parameter_fields(simulation.plan), _layer_fields(simulation)
     state = _state_fields(simulation) if include_state else {}
@@ -68,7 +67,7 @@ def load_params(simulation: "Simulation", path: Any, include_state: bool) -> Non
         variable.assign(values[field])
 
 
-def list_params(simulation: "Simulation") -> Table:
+def list_params(simulation: Simulation) -> Table:
     """The arrays that ``save_params`` writes, with the object that owns each."""
     parameters = parameter_fields(simulation.plan)
     trains = not simulation.settings.inference_only
@@ -100,7 +99,7 @@ def _find(path: Path) -> Path:
     raise FileNotFoundError(errno.ENOENT, "No parameter file", str(candidates[0]))
 
 
-def _nengo_values(simulation: "Simulation") -> dict[Field, np.ndarray]:
+def _nengo_values(simulation: Simulation) -> dict[Field, np.ndarray]:
     parameters = parameter_fields(simulation.plan)
     current = simulation.store.get_many(parameters.values())
     return {
@@ -110,15 +109,15 @@ def _nengo_values(simulation: "Simulation") -> dict[Field, np.ndarray]:
     }
 
 
-def _layer_fields(simulation: "Simulation") -> dict[Field, Any]:
+def _layer_fields(simulation: Simulation) -> dict[Field, Any]:
     # A network without TensorNodes must not pay for importing Keras.
-    if not any(getattr(op, "compiled", False) for op in simulation.circuit.operators):
+    if not any(registry.is_tensor_node(op) for op in simulation.circuit.operators):
         return {}
     simulation.graph.ensure_built()
     return layer_fields(simulation.plan, simulation.graph.layer_of)
 
 
-def _state_fields(simulation: "Simulation") -> dict[Field, str]:
+def _state_fields(simulation: Simulation) -> dict[Field, str]:
     dtype = simulation.settings.dtype
     return {
         Field(STATE + name, (int(span.size),), dtype, "state", per_example=True): name
@@ -139,7 +138,7 @@ def _step(archive: Archive, header: dict[str, Any]) -> int:
     return step
 
 
-def _seeds(simulation: "Simulation") -> dict[str, int]:
+def _seeds(simulation: Simulation) -> dict[str, int]:
     """The seeds of ensembles with random gains or probe decoders, which files omit."""
     model, seeds = simulation.model, {}
     for conn in model.params:
@@ -162,15 +161,14 @@ def _seeds(simulation: "Simulation") -> dict[str, int]:
 
 
 def _warn_of_other_seeds(
-    simulation: "Simulation", archive: Archive, saved: dict[str, int]
+    simulation: Simulation, archive: Archive, saved: dict[str, int]
 ) -> None:
     ours = _seeds(simulation)
     other = [place for place, seed in ours.items() if saved.get(place, seed) != seed]
     if other:
-        warnings.warn(
+        warn(
             f"{archive.source} was saved from a network built with other seeds. Files "
             "hold neither gains nor the decoders of probes, so probes of, and "
             f"connections into the neurons of, {', '.join(other[:3])} will differ. "
-            "Give both networks the same seed.",
-            stacklevel=4,
+            "Give both networks the same seed."
         )

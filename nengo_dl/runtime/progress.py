@@ -9,6 +9,8 @@ import nengo
 from nengo.exceptions import ValidationError
 from nengo.utils.progress import Progress, ProgressBar
 
+from nengo_dl.tables import notebook
+
 #: Seconds between two drawings. Work that ends sooner draws no default bar at all.
 INTERVAL = 0.2
 
@@ -72,8 +74,6 @@ class Tracker(Progress):
             self._bar.update(self)
             self._drawn = time.monotonic()
 
-    advance = step
-
     def __exit__(self, *error: Any) -> None:
         super().__exit__(*error)
         # Nengo's builder enters and leaves too: the bar ends at the first exit.
@@ -86,8 +86,7 @@ class Tracker(Progress):
 def _default_bar() -> ProgressBar | None:
     if nengo.rc["progress"]["progress_bar"].lower() in ("false", "none", "off", "no"):
         return None
-    ipython = sys.modules.get("IPython")
-    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+    if notebook() is not None:
         return NotebookBar()
     return TerminalBar() if sys.stdout is not None and sys.stdout.isatty() else None
 
@@ -105,7 +104,7 @@ def _choose(progress_bar: Any) -> ProgressBar | None:
 
 
 def progress(progress_bar: Any, title: str, total: int) -> Tracker:
-    """A context for ``total`` units of work, each reported through ``advance``."""
+    """A context for ``total`` units of work, each reported through ``step``."""
     return Tracker(_choose(progress_bar), title, total)
 
 

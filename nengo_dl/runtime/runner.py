@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
+from nengo_dl.checks import whole_number
 from nengo_dl.plan import kinds, summary
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime import engines
-from nengo_dl.runtime.feeds import check_inputs, whole_number
+from nengo_dl.runtime.feeds import check_inputs
 from nengo_dl.runtime.progress import progress
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
@@ -102,7 +103,7 @@ class Runner:
             n = min(self.capacity, n_steps - done)
             self._run_chunk(n, {s: a[:, done:] for s, a in arrays.items()}, start)
             if tracker is not None:
-                tracker.advance(n)
+                tracker.step(n)
 
     def _run_chunk(
         self, n_steps: int, arrays: Mapping[Input, np.ndarray], start: Sequence[int]

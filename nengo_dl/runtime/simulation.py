@@ -1,5 +1,6 @@
 """Everything that an open simulator holds."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -72,10 +73,8 @@ class Simulation:
     @property
     def on_first_cpu(self) -> bool:
         """Whether the device that was asked for is the one that always exists."""
-        return str(self.device).lower().lstrip("/").removeprefix("device:") in (
-            "cpu",
-            "cpu:0",
-        )
+        name = str(self.device).lower().lstrip("/").removeprefix("device:")
+        return name in ("cpu", "cpu:0")
 
     @property
     def calls_keras(self) -> bool:
@@ -101,12 +100,14 @@ class Simulation:
         if self.has_graph:
             self.graph.reset_noise(self.seed)
 
-    def variant(self, outputs: tuple[Output, ...], minibatch_size: int) -> "Simulation":
-        """A new simulation with these parameters, other probes, and initial state."""
-        circuit = replace(self.circuit, outputs=outputs)
-        other = Simulation(
-            self.model, circuit, self.seed, minibatch_size, 1, self.device
-        )
+    def variant(
+        self, outputs: Iterable[Output], batch: int, device: str | None, **changes: Any
+    ) -> "Simulation":
+        """A copy at time 0 with these parameters, other probes and other settings."""
+        settings = replace(self.settings, **changes)
+        circuit = replace(self.circuit, outputs=tuple(outputs), settings=settings)
+        unroll = 1 if settings.use_loop else self.unroll
+        other = Simulation(self.model, circuit, self.seed, batch, unroll, device)
         values = self.store.get_many(circuit.parameters)
         other.store.set(
             {

@@ -194,9 +194,8 @@ class Store:
 
     def _stacked(self, index: int) -> np.ndarray:
         parameters = self._plan.banks[index].parameters
-        return self.home.bank(index).reshape(
-            len(parameters), *parameters[0].built.shape
-        )
+        shape = len(parameters), *parameters[0].built.shape
+        return self.home.bank(index).reshape(shape)
 
     def get(self, parameter: Parameter) -> np.ndarray:
         """A copy of a parameter's value. A learned one has the batch axis first."""

@@ -18,8 +18,10 @@ from nengo.exceptions import ValidationError
 from nengo.params import FrozenObject
 from nengo.transforms import ChannelShape
 
+from nengo_dl import frozen_objects
 from nengo_dl.config import Settings
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.plan.names import unused_name
 from nengo_dl.storage import json_values
 from nengo_dl.storage.json_values import Json
 
@@ -109,10 +111,7 @@ class _Writer:
         return {name: self.write(value) for name, value in attributes.items()}
 
     def supply(self, value: Any) -> str:
-        key = stem = f"{self.prefix}/{self.place}"
-        count = 0
-        while key in self.supplied:
-            key = f"{stem}/{(count := count + 1)}"
+        key = unused_name(f"{self.prefix}/{self.place}", self.supplied, separator="/")
         named = hasattr(value, "__name__")
         name = keras.saving.get_registered_name(value) if named else None
         what = getattr(value, "__qualname__", f"a {type(value).__name__} object")
@@ -134,8 +133,7 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def _attributes(value: Any) -> dict[str, Any]:
     if isinstance(value, FrozenObject):
-        state = value.__getstate__()
-        return {k: v for k, v in state.items() if k != "_FrozenObject__argreprs"}
+        return frozen_objects.attributes(value)
     return {
         name[1:] if name[1:] in _SIGNAL_LISTS else name: attribute
         for name, attribute in vars(value).items()
@@ -184,11 +182,9 @@ def _descendants(cls: type) -> Iterator[type]:
 
 class _Reader:
     def __init__(self, supplied: dict[str, Any]) -> None:
-        # These define the operators and neuron types that a circuit can have.
-        from nengo_dl import neurons, nir_neurons, tensor_node  # noqa: F401
-
         self.supplied = supplied
         self.table: list[Any] = []
+        # The planner and the TensorGraph import every class of ours that files name.
         self.classes = {
             cls.__name__: cls
             for family in _FAMILIES

@@ -2,7 +2,6 @@
 
 import json
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError
 
+from nengo_dl.messages import listing, warn
 from nengo_dl.storage.archive import HEADER, Archive, refusal
 
 FORMAT = "nengo_dl.params"
@@ -106,10 +106,9 @@ def from_archive(
         whole = field.per_example and rows[field] == batch
         first_only = rows[field] is not None and not whole
         if first_only:
-            warnings.warn(
+            warn(
                 f"{archive.source} has {rows[field]} learned copies of {field.name} "
-                f"({field.owner}), one per minibatch element; using the first.",
-                stacklevel=2,
+                f"({field.owner}), one per minibatch element; using the first."
             )
         value = cast(archive, field, archive.read(field.name, first_only))
         value = value.reshape((batch, *field.shape) if whole else field.shape)
@@ -151,8 +150,8 @@ def _check_names(
         if name not in taus
     ]
     if missing or extra:
-        found = [f"it lacks {_some(missing)}"] if missing else []
-        found += [f"this network has no place for {_some(extra)}"] if extra else []
+        found = [f"it lacks {listing(missing, 3)}"] if missing else []
+        found += [f"this network has no place for {listing(extra, 3)}"] if extra else []
         only_state = all(name.startswith(STATE) for name in missing + extra)
         raise SimulationError(
             f"{archive.source} does not fit this network: {'; '.join(found)}. "
@@ -165,16 +164,10 @@ def _check_names(
             + " Nothing was loaded."
         )
     if taus:
-        warnings.warn(
+        warn(
             f"{archive.source} has trained time constants that were not loaded: "
-            f"{_some(taus)}. Set trainable_tau on those objects to use them.",
-            stacklevel=2,
+            f"{listing(taus, 3)}. Set trainable_tau on those objects to use them."
         )
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
 
 
 def _rows(

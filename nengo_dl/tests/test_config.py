@@ -15,6 +15,7 @@ from nengo.exceptions import (
 
 from nengo_dl import config
 from nengo_dl.config import Settings, configure_settings, get_setting
+from nengo_dl.plan.trainability import trainability, tuned_objects
 
 
 def test_settings_land_on_the_outermost_network_and_keep_their_values():
@@ -67,7 +68,7 @@ def test_inference_only_freezes_everything_and_excludes_the_learning_phase():
     with nengo.Network() as net:
         configure_settings(inference_only=True, trainable=True)
         ens = nengo.Ensemble(1, 1)
-        assert config.trainability(net) == {ens: False, ens.neurons: False}
+        assert trainability(net) == {ens: False, ens.neurons: False}
         configure_settings(learning_phase=True)
     with pytest.raises(BuildError, match="learning_phase"):
         config.read_settings(net)
@@ -76,7 +77,7 @@ def test_inference_only_freezes_everything_and_excludes_the_learning_phase():
 def test_the_innermost_trainable_value_wins():
     with nengo.Network() as net:
         free = nengo.Ensemble(1, 1)
-        assert config.trainability(net) == {free: None, free.neurons: None}
+        assert trainability(net) == {free: None, free.neurons: None}
         with pytest.raises(AttributeError):
             net.config[free].trainable = True
         configure_settings(trainable=False)
@@ -90,7 +91,7 @@ def test_the_innermost_trainable_value_wins():
             overruled = nengo.Connection(free, free)
         net.config[named].trainable = net.config[overruled].trainable = True
         configure_settings(stateful=False)
-    assert config.trainability(net) == {
+    assert trainability(net) == {
         free: True,
         free.neurons: False,
         named: True,
@@ -109,7 +110,7 @@ def test_biases_follow_the_ensemble_and_a_second_call_keeps_own_values():
         with pytest.raises(ValidationError, match="True, False or None"):
             net.config[Neurons].trainable = "yes"
     expected = {a: False, a.neurons: False, b: False, b.neurons: True}
-    assert config.trainability(net) == expected
+    assert trainability(net) == expected
 
 
 def test_each_probe_can_keep_its_history_or_not():
@@ -128,12 +129,12 @@ def test_only_time_constants_that_exist_are_tuned():
         relu = nengo.Ensemble(1, 1, neuron_type=nengo.RectifiedLinear())
         filtered = nengo.Connection(lif, relu)
         direct = nengo.Connection(lif, relu, synapse=None)
-        assert config.tuned_objects(net) == set()
+        assert tuned_objects(net) == set()
         configure_settings(trainable_tau=True)
-    assert config.tuned_objects(net) == {lif, filtered}
+    assert tuned_objects(net) == {lif, filtered}
     net.config[direct].trainable_tau = True
     with pytest.raises(BuildError, match="no time constant"):
-        config.tuned_objects(net)
+        tuned_objects(net)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,7 @@ def test_settings_survive_copying(clone):
         net.config[nengo.Probe(ens)].keep_history = True
     twin = clone(net)
     (ens,) = twin.ensembles
-    assert config.trainability(twin) == {ens: False, ens.neurons: True}
+    assert trainability(twin) == {ens: False, ens.neurons: True}
     assert config.keeps_history(twin, twin.probes[0])
     assert config.read_settings(twin).dtype == "float64"
 
@@ -158,6 +159,6 @@ def test_reading_a_large_network_is_quick_and_leaves_its_config_alone():
         for _ in range(3000):
             nengo.Ensemble(1, 1)
     entries, start = len(net.config.params), time.process_time()
-    assert len(config.trainability(net)) == 6000
+    assert len(trainability(net)) == 6000
     assert time.process_time() - start < 1
     assert len(net.config.params) == entries

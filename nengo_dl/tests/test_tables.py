@@ -28,3 +28,22 @@ def test_a_label_stays_text_in_html_and_in_a_terminal():
 def test_a_row_of_the_wrong_length_is_refused():
     with pytest.raises(ValueError, match="a value for each"):
         Table("", ["a", "b"], [[1]])
+
+
+def test_in_jupyter_the_plan_shows_once_as_a_table_wherever_explain_is_called():
+    import nbclient
+    import nbformat
+
+    cells = [
+        "import nengo, nengo_dl\n"
+        "with nengo.Network() as net: nengo.Probe(nengo.Ensemble(5, 1))\n"
+        "sim = nengo_dl.Simulator(net, progress_bar=False)",
+        "sim.explain()",
+        "with sim: table = sim.explain()",
+        "table",
+    ]
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    nbclient.execute(book, kernel_name="python3")
+    for cell in book.cells[1:]:
+        (output,) = cell.outputs
+        assert "<table>" in output.data["text/html"]

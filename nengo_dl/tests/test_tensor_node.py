@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import nengo_dl
 from nengo_dl import Layer, TensorNode
+from nengo_dl.plan.trainability import trainability
 
 
 def around(func, size, **layer_args):
@@ -155,7 +156,7 @@ def test_layer_sizes_its_object_and_freezes_its_connection():
             node, freed = Layer(ops.tanh)(neurons, np.ones((5, 8)), return_conn=True)
             net.config[freed].trainable = True
     assert (neurons.size_in, neurons.ensemble.label, node.shape_in) == (8, "x", (5,))
-    trainable = nengo_dl.config.trainability(net)
+    trainable = trainability(net)
     assert (trainable[frozen], trainable[freed], frozen.synapse) == (False, True, None)
     assert str(Layer(ops.tanh)) == "Layer(tanh)"
     assert str(Layer(layers.Dense(1, name="d"))) == "Layer(d)"

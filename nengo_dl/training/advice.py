@@ -1,7 +1,6 @@
 """Errors and warnings about calls that would run, but not as the user means."""
 
 import collections
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,22 +8,18 @@ import nengo
 from nengo.builder import Operator, Signal
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.messages import listing, warn
 from nengo_dl.plan.kinds import Host
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.examples import Examples
-
-_LISTED = 6
-
-
-def _listing(names: Iterable[str]) -> str:
-    unique = list(dict.fromkeys(names))
-    more = f" and {len(unique) - _LISTED} more" if len(unique) > _LISTED else ""
-    return ", ".join(unique[:_LISTED]) + more
 
 
 class Checks:
     """Checks every minibatch of one call, and advises once, on the first."""
 
-    def __init__(self, simulation: Any, model: Any, kind: str, stateful: bool) -> None:
+    def __init__(
+        self, simulation: Simulation, model: Any, kind: str, stateful: bool
+    ) -> None:
         self.simulation, self.model = simulation, model
         self.kind, self.stateful = kind, stateful
         self.outputs = {port.name: port for port in simulation.circuit.outputs}
@@ -67,11 +62,10 @@ class Checks:
                 attr="Simulator.fit.y",
             )
         if missing and (nothing or isinstance(objective.given["loss"], dict)):
-            warnings.warn(
-                f"There is a loss but no target for {_listing(map(repr, missing))}, "
+            warn(
+                f"There is a loss but no target for {listing(map(repr, missing))}, "
                 "so that loss is 0. A loss that ignores its target still needs one, "
-                "such as zeros of shape (examples, 1, 1).",
-                stacklevel=2,
+                "such as zeros of shape (examples, 1, 1)."
             )
 
     def _warn_of_synapses(self) -> None:
@@ -80,15 +74,14 @@ class Checks:
         objects = [self.outputs[name].owner for name in names]
         objects += network.all_connections if network else []
         if slow := [str(obj) for obj in objects if obj.synapse is not None]:
-            warnings.warn(
+            warn(
                 "This call runs for one step, but a synapse passes nothing on until "
-                f"the next step, and there are synapses on {_listing(slow)}. Use "
-                "synapse=None, or more steps.",
-                stacklevel=2,
+                f"the next step, and there are synapses on {listing(slow)}. Use "
+                "synapse=None, or more steps."
             )
 
 
-def require_trainable(simulation: Any, model: Any) -> None:
+def require_trainable(simulation: Simulation, model: Any) -> None:
     """Refuse to train a network in which nothing can change."""
     if simulation.settings.inference_only:
         raise SimulationError(
@@ -121,7 +114,7 @@ def _upstream(
     return seen
 
 
-def warn_of_barriers(simulation: Any, signals: list[Signal]) -> None:
+def warn_of_barriers(simulation: Simulation, signals: list[Signal]) -> None:
     """Name the trainable parameters that reach ``signals`` only through Python code."""
     plan, circuit = simulation.plan, simulation.circuit
     groups = (*plan.groups, *plan.updates)
@@ -148,11 +141,10 @@ def warn_of_barriers(simulation: Any, signals: list[Signal]) -> None:
             for op in hosts
             if op in reached and lost.keys() & _upstream(op.reads, writers, set())
         ]
-        warnings.warn(
-            f"No gradient passes through the Python code of {_listing(barriers)}, so "
-            f"fit cannot train {_listing(lost.values())}. Use a TensorNode or "
-            "register_kernel, or mark those objects as not trainable.",
-            stacklevel=2,
+        warn(
+            f"No gradient passes through the Python code of {listing(barriers)}, so "
+            f"fit cannot train {listing(lost.values())}. Use a TensorNode or "
+            "register_kernel, or mark those objects as not trainable."
         )
 
 

@@ -1,13 +1,14 @@
 """From the data arguments of ``fit``, ``evaluate`` and ``predict`` to sources."""
 
 import numbers
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.messages import warn
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import sources
 from nengo_dl.training.examples import (
     Examples,
@@ -21,30 +22,17 @@ def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
     """Remove the arguments that set another minibatch size, or that Keras 3 dropped."""
     for name in ("workers", "use_multiprocessing", "max_queue_size"):
         if options.pop(name, None) is not None:
-            warnings.warn(
-                f"{name} is ignored: give it to keras.utils.PyDataset.__init__.",
-                stacklevel=5,
-            )
+            warn(f"{name} is ignored: give it to keras.utils.PyDataset.__init__.")
     for name in ("batch_size", "validation_batch_size"):
         if options.pop(name, None) is not None:
-            warnings.warn(
+            warn(
                 f"{name} is ignored: the simulator has "
-                f"minibatch_size={minibatch_size}, which is set when it is made.",
-                stacklevel=5,
+                f"minibatch_size={minibatch_size}, which is set when it is made."
             )
-
-
-def step_limit(value: Any, argument: str) -> int | None:
-    """A number of minibatches, or None for all."""
-    if value is None or (isinstance(value, numbers.Integral) and int(value) > 0):
-        return None if value is None else int(value)
-    raise ValidationError(
-        f"expected a positive integer or None, got {value!r}.", argument
-    )
 
 
 def read(
-    simulation: Any,
+    simulation: Simulation,
     method: str,
     x: Any,
     y: Any = None,
@@ -60,8 +48,7 @@ def read(
     if n_steps is not None:
         raise SimulationError(
             "n_steps cannot be given with a generator or dataset. Each item's length "
-            "is "
-            'that of its inputs, or of its "n_steps" entry.'
+            'is that of its inputs, or of its "n_steps" entry.'
         )
     if y is not None or sample_weight is not None:
         raise ValidationError(
@@ -79,7 +66,7 @@ def read(
 
 
 def read_validation(
-    simulation: Any, data: Any, steps: int | None, n_steps: int | None
+    simulation: Simulation, data: Any, steps: int | None, n_steps: int | None
 ) -> Examples | sources.Source:
     """The ``validation_data`` of ``fit``."""
     method = "Simulator.fit.validation_data"

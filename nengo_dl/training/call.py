@@ -1,14 +1,15 @@
 """One call of ``fit``, ``evaluate`` or ``predict``, from its checked data on."""
 
-import warnings
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from nengo.exceptions import SimulationError
 
+from nengo_dl.messages import warn
 from nengo_dl.training import advice, arguments, loop, predict, sources
-from nengo_dl.training.examples import Examples, Filler
+from nengo_dl.training.batches import Filler
+from nengo_dl.training.examples import Examples
 from nengo_dl.training.runner import Runner
 from nengo_dl.training.steps import Step
 
@@ -29,10 +30,9 @@ class Call(ExitStack):
             options.pop("callbacks", None), runner.replicas.chief
         )
         if stateful and not simulation.settings.stateful:
-            warnings.warn(
+            warn(
                 "stateful=True has no effect: the network has "
-                "configure_settings(stateful=False).",
-                stacklevel=4,
+                "configure_settings(stateful=False)."
             )
         self.stateful = bool(stateful) and simulation.settings.stateful
         objective = self.model.objective

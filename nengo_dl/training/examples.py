@@ -1,15 +1,16 @@
-"""Checked data on the host, and its conversion to the arrays that one step takes."""
+"""Users' inputs, targets and sample weights, checked and kept on the host."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from nengo.builder.processes import SimProcess
 from nengo.exceptions import ValidationError
 
+from nengo_dl.checks import real_array
 from nengo_dl.plan.circuit import Input
-from nengo_dl.runtime import feeds
+from nengo_dl.runtime import feeds, ports
+from nengo_dl.runtime.simulation import Simulation
 
 
 @dataclass(frozen=True)
@@ -32,61 +33,32 @@ class Examples:
         return Examples(len(chosen), self.n_steps, *parts)
 
 
-class Batch(NamedTuple):
-    """
-    One minibatch. An input with a batch axis of 1 is shared by all examples.
-
-    ``extent`` is empty, with shape (examples, steps, 0): compiled code sees shapes.
-    """
-
-    extent: Any
-    inputs: tuple[Any, ...]
-    targets: dict[str, Any]
-    weights: dict[str, Any]
-
-
 def by_name(given: Mapping[Any, Any], probes: Any, argument: str) -> dict[str, Any]:
     """A dict by probe or by name, as one by name."""
-    values, places = list(given.values()), {key: i for i, key in enumerate(given)}
-    found = feeds.by_port(places, probes, "probe", argument)
-    return {port.name: values[int(place)] for port, place in found.items()}
+    found = ports.find(probes, given, ports.PROBE, argument)
+    return {port.name: value for port, value in zip(found, given.values(), strict=True)}
 
 
-def read_inputs(simulation: Any, x: Any, n_steps: Any, method: str) -> Examples:
+def read_inputs(simulation: Simulation, x: Any, n_steps: Any, method: str) -> Examples:
     """The examples of ``x``, in any of the forms made of arrays."""
     inputs, count, n_steps = feeds.check_inputs(simulation, x, n_steps, f"{method}.x")
     return Examples(count, n_steps, inputs)
 
 
 def with_targets(
-    simulation: Any, examples: Examples, y: Any, weight: Any, method: str
+    simulation: Simulation, examples: Examples, y: Any, weight: Any, method: str
 ) -> Examples:
     """``examples`` with their targets and sample weights."""
     probes = simulation.circuit.outputs
-    given = feeds.by_port(y, probes, "probe", f"{method}.y")
+    given = feeds.by_port(y, probes, ports.PROBE, f"{method}.y")
     targets = {port.name: target for port, target in given.items()}
     if targets and not examples.inputs:  # nothing else says how many examples there are
-        examples = replace(
-            examples, count=len(np.atleast_1d(next(iter(targets.values()))))
-        )
+        first = np.atleast_1d(next(iter(targets.values())))
+        examples = replace(examples, count=len(first))
     for name, target in targets.items():
         _check_target(target, name, examples, f"{method}.y")
     weights = _weights(weight, probes, targets, examples, f"{method}.sample_weight")
     return replace(examples, targets=targets, weights=weights)
-
-
-def _numbers(value: Any, name: str, argument: str) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf":
-        raise ValidationError(
-            f"data for probe {name!r} must be a rectangular array of real numbers, got "
-            f"{type(value).__name__} of {array.dtype}.",
-            attr=argument,
-        )
-    return array
 
 
 def _check_target(
@@ -120,7 +92,11 @@ def _weights(
         given = {port.name: w for port, w in zip(probes, given, strict=True)}
     else:
         given = dict.fromkeys(targets, given)
-    weights = {n: _numbers(w, n, argument) for n, w in given.items() if w is not None}
+    weights = {
+        name: real_array(weight, f"probe {name!r}", argument)
+        for name, weight in given.items()
+        if weight is not None
+    }
     for name, weight in weights.items():
         shape = weight.shape[:2] if weight.shape[2:] == (1,) else weight.shape
         n = examples.count
@@ -161,68 +137,3 @@ def with_class_weights(examples: Examples, class_weight: Any, method: str) -> Ex
     for label, value in class_weight.items():
         weight[labels == int(label)] = value
     return replace(examples, weights={name: weight})
-
-
-class Filler:
-    """Makes the minibatches of one call, with nodes' own values where none came."""
-
-    def __init__(self, simulation: Any, stateful: bool, probes: set[str]) -> None:
-        self.simulation, self.stateful, self.probes = simulation, stateful, probes
-        self.first_step = simulation.store.step + 1
-        self._shared: dict[int, dict[Input, np.ndarray]] = {}
-
-    def follow_clock(self) -> None:
-        """Start the next minibatch at the simulator's time, if that moves on."""
-        if self.stateful:
-            self.first_step = self.simulation.store.step + 1
-            self._shared.clear()
-
-    def batch(self, examples: Examples, blank: bool = False) -> Batch:
-        """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
-        dtype, ports = self.simulation.settings.dtype, self.simulation.circuit.inputs
-        exact = "float32" if dtype == "float16" else dtype
-        missing = [port for port in ports if port not in examples.inputs]
-        inputs = {**self._own(missing, examples, blank), **examples.inputs}
-        targets = {n: y for n, y in examples.targets.items() if n in self.probes}
-        weights = {n: w for n, w in examples.weights.items() if n in targets}
-        return Batch(
-            np.zeros((examples.count, examples.n_steps, 0), dtype),
-            tuple(np.asarray(inputs[port], dtype) for port in ports),
-            {name: _target(y, exact) for name, y in targets.items()},
-            {name: np.asarray(weight, exact) for name, weight in weights.items()},
-        )
-
-    def _own(
-        self, ports: list[Input], examples: Examples, blank: bool
-    ) -> dict[Input, np.ndarray]:
-        hosts, count, n_steps = self.simulation.hosts, examples.count, examples.n_steps
-        # In a closed loop, the step itself calls these nodes, and adds what we feed.
-        hosts.live = hosts.stepped_inputs & {port.operator for port in ports}
-        noisy = [port for port in ports if isinstance(port.operator, SimProcess)]
-        values = {
-            port: np.zeros((count if port in noisy else 1, n_steps, port.size))
-            for port in ports
-            if blank or port.operator in hosts.live
-        }
-        fresh = [port for port in noisy if port not in values]
-        values |= hosts.own_values(fresh, self.first_step, n_steps, count)
-        shared = self._shared.setdefault(n_steps, {})
-        new = [port for port in ports if port not in values and port not in shared]
-        for port, array in hosts.own_values(new, self.first_step, n_steps, 1).items():
-            shared[port] = np.array(array, self.simulation.settings.dtype)
-        return shared | values
-
-
-def _target(y: np.ndarray, dtype: str) -> np.ndarray:
-    """Integers stay integers, for losses that index with them."""
-    return np.asarray(
-        y, "int32" if np.can_cast(y.dtype, "int32") or _fits(y) else dtype
-    )
-
-
-def _fits(y: np.ndarray) -> bool:
-    return (
-        y.dtype.kind in "iu"
-        and -(2**31) <= y.min(initial=0)
-        and y.max(initial=0) < 2**31
-    )

@@ -7,8 +7,10 @@ import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.backends.replicas import Replicas, detached
-from nengo_dl.runtime import feeds
-from nengo_dl.training.examples import Batch, read_inputs
+from nengo_dl.runtime.ports import choose_outputs
+from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.training.batches import Batch
+from nengo_dl.training.examples import read_inputs
 from nengo_dl.training.steps import simulate
 
 _NUDGES = {"float16": 2.0**-5, "float32": 2.0**-10, "float64": 2.0**-20}
@@ -17,7 +19,7 @@ _METHOD = "Simulator.check_gradients"
 
 
 def check_gradients(
-    simulation: Any,
+    simulation: Simulation,
     replicas: Replicas,
     inputs: Any,
     outputs: Any,
@@ -25,12 +27,9 @@ def check_gradients(
     rtol: float,
 ) -> dict[Any, dict[str, list[np.ndarray]]]:
     """The Jacobians, of shape (outputs, inputs), of each probe by each input node."""
-    circuit, graph, dtype = (
-        simulation.circuit,
-        simulation.graph,
-        simulation.settings.dtype,
-    )
-    probes = _chosen(circuit.outputs, outputs)
+    circuit, graph = simulation.circuit, simulation.graph
+    dtype = simulation.settings.dtype
+    probes = choose_outputs(circuit, outputs, f"{_METHOD}.outputs")
     given, count, n_steps = {}, simulation.minibatch_size, 2 * simulation.unroll
     if inputs is not None:
         examples = read_inputs(simulation, inputs, None, _METHOD)
@@ -70,15 +69,6 @@ def check_gradients(
     return results
 
 
-def _chosen(ports: Any, outputs: Any) -> list[Any]:
-    if outputs is None:
-        return list(ports)
-    keys = outputs if isinstance(outputs, list | tuple) else [outputs]
-    return list(
-        feeds.by_port(dict.fromkeys(keys, 0), ports, "probe", f"{_METHOD}.outputs")
-    )
-
-
 def _check_size(xs: list[np.ndarray], probes: list[Any], values: int) -> None:
     entries = sum(x.size for x in xs) * values * sum(p.signal.size for p in probes)
     if not 0 < entries <= _LARGEST_JACOBIAN:
@@ -99,9 +89,8 @@ def _analytic(
         rows = []
         for index in range(weight.size):
             weight.flat[index] = 1
-            rows.append(
-                [g.ravel() for g in evaluate(xs, [w.copy() for w in weights])[1]]
-            )
+            _, gradients = evaluate(xs, [w.copy() for w in weights])
+            rows.append([gradient.ravel() for gradient in gradients])
             weight.flat[index] = 0
         jacobians.append([np.array(by_input) for by_input in zip(*rows, strict=True)])
     return jacobians
@@ -121,10 +110,9 @@ def _numeric(
             high, low = (
                 evaluate([*xs[:which], v, *xs[which + 1 :]])[0] for v in (above, below)
             )
+            distance = above.flat[index] - below.flat[index]
             for by_input, a, b in zip(jacobians, high, low, strict=True):
-                by_input[which][:, index] = (a - b).ravel() / (above - below).flat[
-                    index
-                ]
+                by_input[which][:, index] = (a - b).ravel() / distance
     return jacobians
 
 

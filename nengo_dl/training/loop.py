@@ -9,7 +9,6 @@ disguise the errors of bad data, and copy whole arrays.
 import contextlib
 import copy
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +16,9 @@ import keras
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.training.examples import Examples, Filler
+from nengo_dl.messages import warn
+from nengo_dl.training.batches import Filler
+from nengo_dl.training.examples import Examples
 from nengo_dl.training.sources import Feed
 
 _WRITERS = (
@@ -29,9 +30,8 @@ _WRITERS = (
 
 def callbacks_for(given: Any, chief: bool) -> list[Any]:
     """The user's callbacks. On all workers but the chief, they write no files."""
-    given = (
-        given.callbacks if isinstance(given, keras.callbacks.CallbackList) else given
-    )
+    if isinstance(given, keras.callbacks.CallbackList):
+        given = given.callbacks
     callbacks = keras.tree.flatten(given) if given else []
     for callback in callbacks:
         if not isinstance(callback, keras.callbacks.Callback):
@@ -97,13 +97,8 @@ class Conductor(keras.callbacks.Callback):
         self, runner: Any, train: Driver | None, test: Driver | None, shuffle: bool
     ) -> None:
         super().__init__()
-        self.runner, self.train, self.test, self.shuffle = (
-            runner,
-            train,
-            test,
-            shuffle,
-        )
-        self.agreed = False
+        self.runner, self.train, self.test = runner, train, test
+        self.shuffle, self.agreed = shuffle, False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         assert self.train is not None
@@ -124,10 +119,9 @@ class Conductor(keras.callbacks.Callback):
         feed, left = self.train.feed, self.params["epochs"] - epoch - 1
         if left and not feed.source.restarts and feed.peek() is None:
             self.model.stop_training = True
-            warnings.warn(
+            warn(
                 f"The generator has run out, with {left} epoch(s) to go. Make it "
-                "endless and give steps_per_epoch, or use a keras.utils.PyDataset.",
-                stacklevel=2,
+                "endless and give steps_per_epoch, or use a keras.utils.PyDataset."
             )
 
     def on_test_begin(self, logs: Any = None) -> None:

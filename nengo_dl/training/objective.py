@@ -2,13 +2,14 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras import ops
 from nengo.exceptions import ValidationError
 
+from nengo_dl.messages import warn
+from nengo_dl.plan.names import unused_name
 from nengo_dl.training.scores import ProbeLoss, ProbeMetric
 
 
@@ -24,11 +25,10 @@ def _by_name(given: Any, names: Sequence[str], argument: str) -> dict[str, Any]:
                 )
     elif isinstance(given, list | tuple):
         if len(given) != len(names):
-            warnings.warn(
+            warn(
                 f"{argument} is a list of {len(given)} for {len(names)} probe(s). A "
                 "list has one entry per probe, in order; use a dict such as "
-                "{probe: [a, b]} to say which probe gets what.",
-                stacklevel=6,
+                "{probe: [a, b]} to say which probe gets what."
             )
         given = dict(zip(names, given, strict=False))
     else:
@@ -77,12 +77,10 @@ class Objective:
         used = any(given is other.tracker for other in self.metrics.values())
         metric = ProbeMetric(probe, given, weighted, self.dtype, copy or used)
         taken = {*self.metrics, *(f"{name}_loss" for name in self.losses)}
-        key = stem = f"{probe}_{metric.name}"
+        key = f"{probe}_{metric.name}"
         if weighted and key in taken:
-            key = stem = f"{probe}_weighted_{metric.name}"
-        for count in range(1, len(taken) + 1):
-            key = f"{stem}_{count}" if key in taken else key
-        self.metrics[key] = metric
+            key = f"{probe}_weighted_{metric.name}"
+        self.metrics[unused_name(key, taken)] = metric
 
     @property
     def probes(self) -> set[str]:

@@ -30,20 +30,16 @@ class _Rows:
         if self.total is None:
             self.parts.append(part)
         else:
-            self.parts = self.parts or [
-                np.empty((self.total, *part.shape[1:]), part.dtype)
-            ]
+            if not self.parts:
+                self.parts.append(np.empty((self.total, *part.shape[1:]), part.dtype))
             self.parts[0][self.count : self.count + len(part)] = part
         self.count += len(part)
 
     def joined(self) -> np.ndarray:
         if self.total is None:
             return np.concatenate(self.parts)
-        return (
-            self.parts[0]
-            if self.count == self.total
-            else self.parts[0][: self.count].copy()
-        )
+        (whole,) = self.parts
+        return whole if self.count == self.total else whole[: self.count].copy()
 
 
 def predict(

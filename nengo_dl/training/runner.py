@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nengo_dl.backends import replicas
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.steps import Step
 
@@ -13,7 +14,7 @@ from nengo_dl.training.steps import Step
 class Runner:
     """A simulation's Keras model, on the replicas in force when this is made."""
 
-    def __init__(self, simulation: Any) -> None:
+    def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         self.replicas = replicas.current(simulation.minibatch_size, simulation.device)
         self.model = model = SimulatorModel.around(simulation.graph)

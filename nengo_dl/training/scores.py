@@ -1,7 +1,6 @@
 """One loss or one metric on one probe."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import ValidationError
 
-from nengo_dl import losses
+from nengo_dl.messages import warn
 
 # For one output, for a class label, and for a one-hot target.
 _BY_SHAPE = {
@@ -56,11 +55,17 @@ def _name(identifier: Any) -> str:
     return getattr(source, "name", getattr(source, "__name__", type(source).__name__))
 
 
+def _has_terms(function: Any) -> bool:
+    """Whether it is one of our losses that is the mean of its ``terms``."""
+    ours = getattr(function, "__module__", None) == "nengo_dl.losses"
+    return ours and hasattr(function, "terms")
+
+
 def _is_stock(function: Any) -> bool:
     """Whether it is Keras' or ours, and so compares each step with its target."""
     source = getattr(function, "func", function)
     module = getattr(source, "__module__", None) or ""
-    return module.startswith("keras.") or source in (_by_shape, losses.nan_mse)
+    return module.startswith("keras.") or source is _by_shape or _has_terms(source)
 
 
 def _aligned(values: Any, weight: Any) -> tuple[Any, Any]:
@@ -148,8 +153,8 @@ class ProbeLoss(Score):
     def __init__(self, probe: str, identifier: Any, weight: float, dtype: str) -> None:
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
-        if function is losses.nan_mse:
-            self.function = losses.nan_squares
+        if _has_terms(function):
+            self.function = function.terms
         self.weight = weight
         self.reduction = getattr(function, "reduction", "mean")
         self.tracker = keras.metrics.Mean(name="probe_loss", dtype=dtype)
@@ -165,11 +170,10 @@ class ProbeLoss(Score):
         share = share_of(rows, y_true.shape[0])
         if weight is not None:
             if len(values.shape) == 0:
-                warnings.warn(
+                warn(
                     f"The loss {self.name} on probe {self.probe!r} gives one number "
                     "per minibatch, so sample weights scale it by their mean. Return "
-                    "one value per example to weight each.",
-                    stacklevel=2,
+                    "one value per example to weight each."
                 )
             values, spread = self.apply(
                 lambda *_: _aligned(values, weight[rows]), weight, y_pred

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,9 @@ import keras
 import numpy as np
 from nengo.exceptions import ValidationError
 
+from nengo_dl.plan.circuit import Input
+from nengo_dl.runtime.ports import count_expected
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.examples import Examples, read_inputs, with_targets
 
 Shuffle = np.random.Generator | None
@@ -68,7 +71,7 @@ def from_stream(stream: Any, read: Callable[[Any], Examples]) -> Source:
     return Source(lambda _: map(read, stream), length)
 
 
-def read_item(simulation: Any, item: Any, method: str) -> Examples:
+def read_item(simulation: Simulation, item: Any, method: str) -> Examples:
     """A stream's item: ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, sample_weight)``."""
     parts = item if isinstance(item, tuple | list) else (item,)
     if not 1 <= len(parts) <= 3:
@@ -81,7 +84,7 @@ def read_item(simulation: Any, item: Any, method: str) -> Examples:
     steps: Any = None
     if isinstance(x, Mapping) and "n_steps" in x:
         steps, x = x["n_steps"], {k: v for k, v in x.items() if k != "n_steps"}
-    elif isinstance(x, tuple | list) and len(x) == len(simulation.circuit.inputs) + 1:
+    elif isinstance(x, tuple | list) and _ends_in_steps(x, simulation.circuit.inputs):
         steps, x = x[-1], tuple(x[:-1])
     examples = read_inputs(simulation, x, _length(steps, method), method)
     if not examples.inputs and np.ndim(steps) == 2:
@@ -89,6 +92,12 @@ def read_item(simulation: Any, item: Any, method: str) -> Examples:
     if method.endswith("predict"):
         return examples
     return with_targets(simulation, examples, y, weight, method)
+
+
+def _ends_in_steps(x: Sequence[Any], nodes: Sequence[Input]) -> bool:
+    """Whether inputs by position are followed by ``n_steps``."""
+    without_biases = len(x) == count_expected(nodes) + 1 and np.ndim(x[-1]) == 2
+    return without_biases or len(x) == len(nodes) + 1
 
 
 def _length(steps: Any, method: str) -> int | None:

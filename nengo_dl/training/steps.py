@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from nengo_dl.training.examples import Batch
+from nengo_dl.training.batches import Batch
 from nengo_dl.training.scores import share_of
 
 

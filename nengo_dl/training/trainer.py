@@ -1,12 +1,14 @@
 """The methods of a simulator that go through its Keras model. It documents them."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.checks import count_or_none
+from nengo_dl.messages import warn
+from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import advice, arguments
 from nengo_dl.training.call import Call
 from nengo_dl.training.examples import Examples, by_name
@@ -18,7 +20,7 @@ from nengo_dl.training.runner import Runner
 class Trainer:
     """Checks the arguments of each method, and hands them on."""
 
-    def __init__(self, simulation: Any) -> None:
+    def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         self._runner = Runner(simulation)
         self.keras_model = self._runner.model
@@ -42,7 +44,7 @@ class Trainer:
             if isinstance(given := options.get(name), Mapping):
                 options[name] = by_name(given, probes, f"Simulator.compile.{name}")
         if options.pop("steps_per_execution", 1) not in (1, None):
-            warnings.warn("steps_per_execution has no effect here.", stacklevel=3)
+            warn("steps_per_execution has no effect here.")
         with self._runner.scope():
             self.keras_model.compile(**options)
 
@@ -65,8 +67,8 @@ class Trainer:
         """Train, and return Keras' ``History``."""
         simulation, method, held = self.simulation, "Simulator.fit", None
         advice.require_trainable(simulation, self.keras_model)
-        steps = arguments.step_limit(steps_per_epoch, f"{method}.steps_per_epoch")
-        checks = arguments.step_limit(validation_steps, f"{method}.validation_steps")
+        steps = count_or_none(steps_per_epoch, f"{method}.steps_per_epoch")
+        checks = count_or_none(validation_steps, f"{method}.validation_steps")
         data = arguments.read(
             simulation, method, x, y, sample_weight, n_steps, class_weight
         )
@@ -92,7 +94,7 @@ class Trainer:
     ) -> dict[str, Any]:
         """The losses and metrics, by name."""
         method = "Simulator.evaluate"
-        steps = arguments.step_limit(steps, f"{method}.steps")
+        steps = count_or_none(steps, f"{method}.steps")
         data = arguments.read(self.simulation, method, x, y, sample_weight, n_steps)
         with Call(self._runner, "evaluate", stateful, options) as call:
             return call.evaluate(data, steps)
@@ -107,7 +109,7 @@ class Trainer:
         **options: Any,
     ) -> dict[Any, np.ndarray]:
         """Every probe's values for every example."""
-        steps = arguments.step_limit(steps, "Simulator.predict.steps")
+        steps = count_or_none(steps, "Simulator.predict.steps")
         data = arguments.read(self.simulation, "Simulator.predict", x, n_steps=n_steps)
         with Call(self._runner, "predict", stateful, options) as call:
             return call.predict(data, steps)

@@ -86,11 +86,9 @@ class ConvertNormalization(ConvertAffine):
         mean = to_numpy(self.layer.mean).astype(float)
         variance = to_numpy(self.layer.variance).astype(float)
         deviation = np.maximum(np.sqrt(variance), keras.config.epsilon())
-        return (
-            (deviation, mean)
-            if self.layer.invert
-            else (1 / deviation, -mean / deviation)
-        )
+        if self.layer.invert:
+            return deviation, mean
+        return 1 / deviation, -mean / deviation
 
 
 def _outside_training(layer: Any, converter: Any, fixed: bool) -> Verdict:

@@ -3,9 +3,7 @@
 import os
 import pickle
 import subprocess
-import sys
 import tempfile
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,15 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.checks import not_negative
 from nengo_dl.deploy import trial
 from nengo_dl.deploy.loihi import check, cores
 from nengo_dl.deploy.loihi.network import build_network
 from nengo_dl.deploy.loihi.placement import Placement, place
-from nengo_dl.deploy.target import Check, require
+from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.wiring import read_wiring
+from nengo_dl.extras import require
+from nengo_dl.messages import warn
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
@@ -96,13 +97,11 @@ def export(
     Write a pickled network that loads with Nengo and nengo-loihi alone.
 
     Nodes listed in ``inputs`` are written with an output of zero. ``emulator`` is a
-    Python with nengo-loihi and NumPy 1. There the file is run on ``sample``, or on
-    seeded values, and refused if its error is above ``tolerance``.
+    Python with nengo-loihi, such as this one. There the file is run on ``sample``, or
+    on seeded values, and refused if its error is above ``tolerance``.
     """
     nengo_loihi = require("nengo_loihi", "loihi")
-    tolerance = trial.checked_tolerance(tolerance)
-    if emulator is None and np.lib.NumpyVersion(np.__version__) < "2.0.0":
-        emulator = sys.executable
+    tolerance = not_negative(tolerance, "Simulator.export.tolerance", finite=False)
     if emulator is None and sample is not None:
         message = "is for the run in the emulator. Pass emulator=... too."
         raise ValidationError(message, attr="Simulator.export.sample")
@@ -119,8 +118,8 @@ def export(
         packages = " ".join(f'"{package}"' for package in EMULATOR_PACKAGES)
         return Check(
             None,
-            "Loihi's emulator needs NumPy 1. In an environment of its own, run pip "
-            f"install {packages}, and pass its Python as emulator=...",
+            "to run it in Loihi's emulator, pass emulator=sys.executable, or the "
+            f"Python of an environment made with pip install {packages}.",
         )
     # The emulator cannot be reset, so both sides see the examples one after another.
     data = {port: array.reshape(1, -1, port.size) for port, array in data.items()}
@@ -146,7 +145,7 @@ def _report(placement: Placement, found: list[check.Finding]) -> None:
         message = "Loihi cannot take this network:" + "".join(lines)
         raise ValidationError(message, attr="Simulator.export")
     if shown:
-        warnings.warn("Loihi will give other results:" + "".join(lines), stacklevel=5)
+        warn("Loihi will give other results:" + "".join(lines))
 
 
 def emulate(python: Any, path: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
@@ -155,15 +154,8 @@ def emulate(python: Any, path: Any, inputs: dict[str, np.ndarray]) -> list[np.nd
     with tempfile.TemporaryDirectory() as folder:
         given, taken = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
         np.savez(given, *inputs.values())
-        command = [
-            os.path.expanduser(python),
-            "-I",
-            script,
-            path,
-            given,
-            taken,
-            *inputs,
-        ]
+        interpreter = os.path.expanduser(python)
+        command = [interpreter, "-I", script, path, given, taken, *inputs]
         try:
             done = subprocess.run(command, capture_output=True, text=True, check=False)
         except OSError as error:
@@ -173,8 +165,8 @@ def emulate(python: Any, path: Any, inputs: dict[str, np.ndarray]) -> list[np.nd
             raise ValidationError(message, attr="Simulator.export.emulator") from error
         if done.returncode or not taken.exists():
             raise SimulationError(
-                f"Loihi's emulator failed in {python}, which needs "
-                f"{', '.join(EMULATOR_PACKAGES)}:\n{done.stderr[-1500:]}"
+                f"Loihi's emulator failed in {python}, which needs Nengo and "
+                f"nengo-loihi:\n{done.stderr[-1500:]}"
             )
         with np.load(taken) as archive:
             return list(archive.values())

@@ -130,9 +130,8 @@ def _check_scale(
         return
     tau = max(_filters(placement, ens))
     unit = 255 * 64 / largest / (-math.expm1(-dt / tau) if tau else 1)
-    threshold = 1 / (
-        -math.expm1(-dt / model.tau_rc) if hasattr(model, "tau_rc") else dt
-    )
+    leaks = hasattr(model, "tau_rc")
+    threshold = 1 / (-math.expm1(-dt / model.tau_rc) if leaks else dt)
     bias = np.abs(placement.wiring.biases[ens]).max()
     shift = math.ceil(math.log2(unit * max(threshold / 2**23, bias / (4095 * 128))))
     problem = "its weights are so small beside its threshold or bias that "
@@ -185,12 +184,11 @@ def _check_link(placement: Placement, link: Link) -> Iterator[Finding]:
 
 def _check_sender(link: Link) -> Iterator[Finding]:
     ens = link.source.ensemble
-    if not ens.neuron_type.spiking or ens.neuron_type.negative:
-        problem = f"it feeds the chip, which takes only spikes, from {ens.neuron_type}"
+    kind = ens.neuron_type
+    if not kind.spiking or kind.negative:
+        problem = f"it feeds the chip, which takes only spikes, from {kind}"
         yield _error(ens, problem, f"use {_LOIHI_TYPES}")
-    elif not loihi_neurons.kernel_of(type(ens.neuron_type)) and not isinstance(
-        ens.neuron_type, nengo.LIF
-    ):
+    elif not (isinstance(kind, nengo.LIF) or loihi_neurons.kernel_of(type(kind))):
         problem = "it can fire several times in a step, and the chip counts one spike"
         yield _warning(ens, problem, f"train with {_LOIHI_TYPES}")
 

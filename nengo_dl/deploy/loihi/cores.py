@@ -104,11 +104,8 @@ def _received(bundle: Bundle, core: np.ndarray) -> tuple[Any, Any, Any]:
     sizes = np.bincount(core)
     n_cores = len(sizes)
     if bundle.neurons is None:
-        return (
-            bundle.count,
-            bundle.count * _bits(sizes, 8),
-            np.full(bundle.count, n_cores),
-        )
+        everywhere = np.full(bundle.count, n_cores)
+        return bundle.count, bundle.count * _bits(sizes, 8), everywhere
     pairs, pair_of, weights = np.unique(
         core[bundle.neurons] * bundle.count + bundle.axons,
         return_inverse=True,

@@ -8,12 +8,14 @@ import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl import config, plan
+from nengo_dl.checks import not_negative
 from nengo_dl.deploy import trial
 from nengo_dl.deploy.nir import limits
 from nengo_dl.deploy.nir.read import from_nir
 from nengo_dl.deploy.nir.write import GraphWriter, needed_units
-from nengo_dl.deploy.target import Check, require
+from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.wiring import Wiring, read_wiring
+from nengo_dl.extras import require
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 
@@ -40,7 +42,7 @@ def export(
     nir, circuit = require("nir", "nir"), simulation.circuit
     if tolerance is None:
         tolerance = math.inf if approximate else 0.02
-    tolerance = trial.checked_tolerance(tolerance)
+    tolerance = not_negative(tolerance, "Simulator.export.tolerance", finite=False)
     inputs = choose_inputs(circuit, inputs, "Simulator.export.inputs")
     outputs = choose_outputs(circuit, outputs, "Simulator.export.outputs")
     data = trial.sample_data(simulation, sample, inputs)

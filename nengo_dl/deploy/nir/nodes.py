@@ -159,9 +159,8 @@ def delay_steps(node: Any, dt: float) -> np.ndarray:
     """The delays of a Delay node in steps."""
     steps = _finite(node, "delay") / dt
     whole = np.round(steps)
-    if (
-        abs(steps - whole) > 1e-3
-    ).any() or not 0 <= whole.min() <= whole.max() <= MAX_DELAY_STEPS:
+    in_range = 0 <= whole.min() <= whole.max() <= MAX_DELAY_STEPS
+    if not in_range or (abs(steps - whole) > 1e-3).any():
         raise ValueError(
             f"expected delays of 0 to {MAX_DELAY_STEPS} whole steps of dt={dt}, got "
             f"{steps.min():g} to {steps.max():g} steps. Pass a dt that divides them"

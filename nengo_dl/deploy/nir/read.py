@@ -1,7 +1,6 @@
 """Builds a Nengo network from a NIR graph."""
 
 import math
-import numbers
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +10,11 @@ import nengo
 import numpy as np
 from nengo.exceptions import ValidationError
 
+from nengo_dl.checks import positive
 from nengo_dl.config import configure_settings
 from nengo_dl.deploy.nir import nodes as builders
 from nengo_dl.deploy.nir.write import FORMAT_VERSION
-from nengo_dl.deploy.target import require
+from nengo_dl.extras import require
 
 Edge = tuple[str, str]
 
@@ -39,15 +39,12 @@ def from_nir(graph: Any, dt: float | None = None) -> nengo.Network:
         are flat, in NIR's order, and a spike has height 1.
     """
     graph = _load(graph)
-    dt = graph.metadata.get("dt", 0.001) if dt is None else dt
-    if not isinstance(dt, numbers.Real) or not 0 < float(dt) < math.inf:
-        raise ValidationError(f"expected seconds above 0, got {dt!r}.", "from_nir.dt")
+    dt = positive(graph.metadata.get("dt", 0.001) if dt is None else dt, "from_nir.dt")
     nodes, edges = _flattened(graph, "")
     # Nothing is added to a network that the caller has open until all went well.
-    with nengo.Network(
-        graph.metadata.get("label"), 0, add_to_container=False
-    ) as network:
-        network.dt = float(dt)
+    network = nengo.Network(graph.metadata.get("label"), 0, add_to_container=False)
+    network.dt = dt
+    with network:
         _build(network, graph, nodes, edges)
     if nengo.Network.context:
         nengo.Network.add(network)
@@ -100,9 +97,8 @@ def _flattened(graph: Any, prefix: str) -> tuple[dict[str, Any], list[Edge]]:
             )
         return prefix + name
 
-    return nodes, edges + [
-        (end(a, "outputs"), end(b, "inputs")) for a, b in graph.edges
-    ]
+    edges += [(end(a, "outputs"), end(b, "inputs")) for a, b in graph.edges]
+    return nodes, edges
 
 
 @contextmanager

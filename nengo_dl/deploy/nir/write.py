@@ -25,6 +25,7 @@ from nengo_dl.deploy.wiring import (
     owner,
     to_current,
 )
+from nengo_dl.plan.names import unused_name
 
 FORMAT_VERSION = 1
 MAX_WEIGHTS = 50_000_000
@@ -100,9 +101,8 @@ class GraphWriter:
         if isinstance(unit, nengo.Probe) and not links:
             stage = stages.selection(unit.slice or slice(None), unit.obj.size_out)
             links = [Link(unit.obj, unit, (stage,), None, unit)]
-        offset = self.wiring.biases.get(unit, np.zeros(size)) * self._current_scale(
-            unit
-        )
+        bias = self.wiring.biases.get(unit, np.zeros(size))
+        offset = bias * self._current_scale(unit)
         for link in [k for k in links if k.source in self.wiring.nodes]:
             if (value := link.constant()) is not None:
                 offset = offset + value
@@ -139,10 +139,7 @@ class GraphWriter:
 
     def _add(self, name: str, node: Any, after: str | None = None) -> str:
         # A key names an HDF5 group here, and an attribute in most readers.
-        key = stem = re.sub(r"\W", "_", name, flags=re.ASCII)
-        count = 0
-        while key in self.nodes:
-            key = f"{stem}_{(count := count + 1)}"
+        key = unused_name(re.sub(r"\W", "_", name, flags=re.ASCII), self.nodes)
         self.nodes[key] = node
         self.edges += [] if after is None else [(after, key)]
         return key
@@ -178,9 +175,8 @@ class GraphWriter:
             return self.keys[unit]
         key = self.keys[unit]
         for node in self._filters(unit.synapse, self.order(unit).shape)[::-1]:
-            self.edges.append(
-                (earlier := self._add(type(node).__name__.lower(), node), key)
-            )
+            earlier = self._add(type(node).__name__.lower(), node)
+            self.edges.append((earlier, key))
             key = earlier
         return key
 

@@ -9,6 +9,7 @@ from nengo.exceptions import ValidationError
 
 import nengo_dl
 from nengo_dl import Converter
+from nengo_dl.plan.trainability import trainability
 from nengo_dl.tests.converter import support
 from nengo_dl.tests.converter.support import chain
 
@@ -247,9 +248,7 @@ def test_an_option_with_no_effect_warns(model):
 
 def test_a_converted_network_can_be_frozen_as_a_whole(model):
     net = Converter(model).net
-    assert any(
-        nengo_dl.config.trainability(net)[c] is not False for c in net.connections
-    )
+    assert any(trainability(net)[c] is not False for c in net.connections)
     with net:
         nengo_dl.configure_settings(trainable=False)
-    assert set(nengo_dl.config.trainability(net).values()) == {False}
+    assert set(trainability(net).values()) == {False}

@@ -32,8 +32,8 @@ def always_due(monkeypatch):
 
 def count_to_four(progress_bar):
     with progress.progress(progress_bar, "<Counting>", 4) as tracker:
-        tracker.advance(1)
-        tracker.advance(3)
+        tracker.step(1)
+        tracker.step(3)
 
 
 @pytest.mark.usefixtures("always_due")
@@ -64,7 +64,7 @@ from nengo_dl.runtime import progress
 progress.INTERVAL = -1
 with progress.progress(True, "<Counting>", 4) as tracker:
     for _ in range(4):
-        tracker.advance(1)
+        tracker.step(1)
 """
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbclient.execute(notebook, kernel_name="python3")
@@ -85,7 +85,7 @@ def test_a_nengo_bar_sees_the_build_and_is_closed_once():
 def test_a_fault_closes_the_bar_where_it_stood():
     bar = Recorder()
     with pytest.raises(KeyError), progress.progress(bar, "Counting", 4) as tracker:
-        tracker.advance(1)
+        tracker.step(1)
         raise KeyError
     assert bar.events[-2:] == [(1, False), "closed"]
 

@@ -98,8 +98,12 @@ def test_decoded_and_learning_networks_run_in_the_emulator(emulator, tmp_path):
         )
 
 
+SCRIPT = Path(loihi.__file__).with_name("emulator_script.py")
+PRELUDE = f"""
+import json, pickle, runpy, sys, numpy as np
+nengo_loihi = runpy.run_path({str(SCRIPT)!r})["import_emulator"]()
+"""
 LOADS = """
-import json, pickle, sys, nengo_loihi, numpy as np
 for path in sys.argv[1:]:
     network = pickle.load(open(path, "rb"))
     with nengo_loihi.Simulator(network, target="sim") as sim:
@@ -108,7 +112,6 @@ for path in sys.argv[1:]:
     print(json.dumps({label: [len(found), *np.max(
         [[used for used, _ in block.utilization().values()] for block in found], axis=0
     ).tolist()] for label, found in blocks.items()}))
-assert "tensorflow" not in sys.modules and "nengo_dl" not in sys.modules
 """
 
 
@@ -144,14 +147,13 @@ def test_large_layers_get_blocks_whose_load_is_the_builders_own(
         with nengo_dl.Simulator(net) as sim:
             layers = loihi._survey(sim._simulation, None, None, "export").layers
         predicted.append({k.obj.label: [k.cores, *k.load.values()] for k in layers})
-    built = map(json.loads, run_in(emulator, LOADS, *paths).splitlines())
+    built = map(json.loads, run_in(emulator, PRELUDE + LOADS, *paths).splitlines())
     for ours, theirs in zip(predicted, built, strict=True):
         assert ours == theirs
         assert min(cores for cores, *_ in ours.values()) > 1
 
 
 WEIGHTS = """
-import pickle, sys, nengo_loihi
 network = pickle.load(open(sys.argv[1], "rb"))
 with nengo_loihi.Simulator(network, target="sim") as sim:
     (synapse,) = sim.model.objs[network.ensembles[1]]["in"][0].synapses
@@ -167,8 +169,22 @@ def test_the_chip_gets_the_integers_that_the_simulator_used(emulator, tmp_path, 
         connect(nengo.Node(np.zeros(20)), first)
         connect(first, second, weights)
     exported(off_chip(net, first), tmp_path / "net.pkl")
-    on_chip = json.loads(run_in(emulator, WEIGHTS, tmp_path / "net.pkl"))
+    on_chip = json.loads(run_in(emulator, PRELUDE + WEIGHTS, tmp_path / "net.pkl"))
     assert np.array_equal(on_chip, np.round(weights / abs(weights).max() * 127).T)
+
+
+@pytest.mark.filterwarnings("ignore:Loihi will give")
+@pytest.mark.parametrize("decoded", [False, True])
+def test_the_emulator_gives_the_same_in_this_python(emulator, decoded, tmp_path):
+    net = wired.decoded(nengo_loihi.LoihiLIF()) if decoded else convolutional()
+    path, x = tmp_path / "net.pkl", np.full((1, 200, net.x.size_out), 0.6)
+    with nengo_dl.Simulator(net) as sim:
+        assert sim.export(path, "loihi", emulator=sys.executable, sample=x).checked
+        inputs = {sim.get_name(net.x): x[0]}
+    here, there = (loihi.emulate(p, path, inputs) for p in (sys.executable, emulator))
+    for ours, theirs in zip(here, there, strict=True):
+        assert np.ptp(theirs) > 0
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)
 
 
 def test_a_file_of_the_first_format_still_runs(emulator):

@@ -7,6 +7,7 @@ import scipy.signal
 from nengo.exceptions import ValidationError
 
 import nengo_dl
+from nengo_dl.plan.trainability import trainability
 from nengo_dl.tests.deploy.wired import in_nengo
 
 DT = 0.001
@@ -112,7 +113,7 @@ def test_only_weights_and_biases_are_trainable():
     one = np.ones(4)
     lif = nir.CubaLIF(one / 200, one / 50, one, 0 * one, one)
     net = nengo_dl.from_nir(line([3], nir.Affine(np.ones((4, 3)), one), lif))
-    trainable = [obj for obj, on in nengo_dl.config.trainability(net).items() if on]
+    trainable = [obj for obj, on in trainability(net).items() if on]
     assert [conn.transform.init.shape for conn in trainable] == [(4, 3), (4, 1)]
 
 

@@ -1,0 +1,28 @@
+"""What warnings and errors share: the user's own line, and short lists of names."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+
+# Keras calls back into this package, so its frames lie between ours and the user's.
+_LIBRARIES = {"contextlib", "jax", "keras", "nengo", "nengo_dl", "tensorflow"}
+
+
+def _is_library(module: str) -> bool:
+    package, *rest = module.split(".")
+    return package in _LIBRARIES and "tests" not in rest
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line of the user's program that led here."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(names: Iterable[str], most: int = 6, separator: str = ", ") -> str:
+    """The first few of the distinct ``names``, and how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return separator.join(distinct[:most]) + more

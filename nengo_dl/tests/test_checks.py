@@ -1,0 +1,32 @@
+import math
+
+import nengo
+import numpy as np
+import pytest
+from nengo.exceptions import ValidationError
+
+from nengo_dl import checks
+from nengo_dl.frozen_objects import replaced
+
+
+@pytest.mark.parametrize("three", [3, 3.0, np.int8(3), np.float32(3), np.array(3)])
+def test_a_number_means_the_same_in_any_type(three):
+    whole = checks.whole_number(three, "n", 1)
+    assert (whole, type(whole)) == (3, int)
+    assert checks.positive(three, "n") == checks.not_negative(three, "n") == 3
+
+
+@pytest.mark.parametrize("value", ["3", None, [3], -1, math.nan, math.inf, 3j])
+@pytest.mark.parametrize(
+    "check",
+    [checks.positive, checks.not_negative, lambda x, n: checks.whole_number(x, n, 0)],
+)
+def test_what_is_no_such_number_is_refused_by_name(check, value):
+    with pytest.raises(ValidationError, match="epochs.*got"):
+        check(value, "epochs")
+
+
+def test_a_changed_neuron_type_shows_its_new_values():
+    original = nengo.LIF(tau_rc=0.03)
+    assert repr(original) == "LIF(tau_rc=0.03)"
+    assert repr(replaced(original, tau_rc=0.05)) == "LIF(tau_rc=0.05)"

@@ -1,0 +1,85 @@
+"""From checked examples to the arrays that one compiled step takes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from nengo.builder.processes import SimProcess
+
+from nengo_dl.plan.circuit import Input
+from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.training.examples import Examples
+
+
+class Batch(NamedTuple):
+    """
+    One minibatch. An input with a batch axis of 1 is shared by all examples.
+
+    ``extent`` is empty, with shape (examples, steps, 0): compiled code sees shapes.
+    """
+
+    extent: Any
+    inputs: tuple[Any, ...]
+    targets: dict[str, Any]
+    weights: dict[str, Any]
+
+
+class Filler:
+    """Makes the minibatches of one call, with nodes' own values where none came."""
+
+    def __init__(
+        self, simulation: Simulation, stateful: bool, probes: set[str]
+    ) -> None:
+        self.simulation, self.stateful, self.probes = simulation, stateful, probes
+        self.first_step = simulation.store.step + 1
+        self._shared: dict[int, dict[Input, np.ndarray]] = {}
+
+    def follow_clock(self) -> None:
+        """Start the next minibatch at the simulator's time, if that moves on."""
+        if self.stateful:
+            self.first_step = self.simulation.store.step + 1
+            self._shared.clear()
+
+    def batch(self, examples: Examples, blank: bool = False) -> Batch:
+        """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
+        dtype, ports = self.simulation.settings.dtype, self.simulation.circuit.inputs
+        exact = "float32" if dtype == "float16" else dtype
+        missing = [port for port in ports if port not in examples.inputs]
+        inputs = {**self._own(missing, examples, blank), **examples.inputs}
+        targets = {n: y for n, y in examples.targets.items() if n in self.probes}
+        weights = {n: w for n, w in examples.weights.items() if n in targets}
+        return Batch(
+            np.zeros((examples.count, examples.n_steps, 0), dtype),
+            tuple(np.asarray(inputs[port], dtype) for port in ports),
+            {name: _target(y, exact) for name, y in targets.items()},
+            {name: np.asarray(weight, exact) for name, weight in weights.items()},
+        )
+
+    def _own(
+        self, ports: list[Input], examples: Examples, blank: bool
+    ) -> dict[Input, np.ndarray]:
+        hosts, count, n_steps = self.simulation.hosts, examples.count, examples.n_steps
+        # In a closed loop, the step itself calls these nodes, and adds what we feed.
+        hosts.live = hosts.stepped_inputs & {port.operator for port in ports}
+        noisy = [port for port in ports if isinstance(port.operator, SimProcess)]
+        values = {
+            port: np.zeros((count if port in noisy else 1, n_steps, port.size))
+            for port in ports
+            if blank or port.operator in hosts.live
+        }
+        fresh = [port for port in noisy if port not in values]
+        values |= hosts.own_values(fresh, self.first_step, n_steps, count)
+        shared = self._shared.setdefault(n_steps, {})
+        new = [port for port in ports if port not in values and port not in shared]
+        for port, array in hosts.own_values(new, self.first_step, n_steps, 1).items():
+            shared[port] = np.array(array, self.simulation.settings.dtype)
+        return shared | values
+
+
+def _target(y: np.ndarray, dtype: str) -> np.ndarray:
+    """Integers stay integers, for losses that index with them."""
+    fits = np.can_cast(y.dtype, "int32") or (
+        y.dtype.kind in "iu"
+        and -(2**31) <= y.min(initial=0)
+        and y.max(initial=0) < 2**31
+    )
+    return np.asarray(y, "int32" if fits else dtype)
