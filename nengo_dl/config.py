@@ -1,6 +1,5 @@
 """Settings that a network carries for the simulator."""
 
-import difflib
 import math
 import numbers
 from collections.abc import Callable
@@ -18,7 +17,7 @@ from nengo.exceptions import (
 )
 from nengo.params import Parameter
 
-from nengo_dl.messages import warn
+from nengo_dl.messages import did_you_mean, warn
 
 __all__ = ["configure_settings", "get_setting"]
 
@@ -200,11 +199,9 @@ def configure_settings(**kwargs: Any) -> None:
 
 def _check_name(name: str) -> None:
     if name not in _OPTIONS:
-        close = difflib.get_close_matches(name, _OPTIONS, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ConfigError(
-            f"{name!r} is not a setting.{hint} The settings are: "
-            f"{', '.join(sorted(_OPTIONS))}."
+            f"{name!r} is not a setting.{did_you_mean(name, _OPTIONS)} The settings "
+            f"are: {', '.join(sorted(_OPTIONS))}."
         )
 
 
@@ -241,6 +238,7 @@ def get_setting(model: Any, setting: str, default: Any = None, obj: Any = None) 
 def read_settings(network: nengo.Network | None, dtype: Any = None) -> Settings:
     """The settings of ``network``, with ``dtype`` in place of its own if given."""
     values = {f.name: get_setting(network, f.name, f.default) for f in fields(Settings)}
+    _warn_of_subnetworks(network, values)
     if dtype is not None:
         values["dtype"] = _dtype("Simulator.dtype", dtype)
     if values["inference_only"] and values["learning_phase"]:
@@ -249,6 +247,21 @@ def read_settings(network: nengo.Network | None, dtype: Any = None) -> Settings:
             "asks for training behaviour. Turn one of them off."
         )
     return Settings(**values)
+
+
+def _warn_of_subnetworks(network: nengo.Network | None, values: dict[str, Any]) -> None:
+    """Name a setting that a subnetwork got while it stood alone, and that is lost."""
+    counted = values | {"keep_history": get_setting(network, "keep_history", True)}
+    for inner in network.all_networks if network is not None else ():
+        if not inner.config.params.keys() & {nengo.Network, nengo.Probe}:
+            continue
+        for name, value in counted.items():
+            if (own := get_setting(inner, name, value)) != value:
+                warn(
+                    f"{inner} has the setting {name}={own!r}, which has no effect in "
+                    f"a subnetwork. Set it on the outermost one, {network}."
+                )
+                return
 
 
 def keeps_history(network: nengo.Network | None, probe: nengo.Probe) -> bool:

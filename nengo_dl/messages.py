@@ -1,8 +1,11 @@
-"""What warnings and errors share: the user's own line, and short lists of names."""
+"""What warnings and errors share: the user's own line, and short descriptions."""
 
+import difflib
 import inspect
+import reprlib
 import warnings
 from collections.abc import Iterable
+from typing import Any
 
 # Keras calls back into this package, so its frames lie between ours and the user's.
 _LIBRARIES = {"contextlib", "jax", "keras", "nengo", "nengo_dl", "tensorflow"}
@@ -26,3 +29,16 @@ def listing(names: Iterable[str], most: int = 6, separator: str = ", ") -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return separator.join(distinct[:most]) + more
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, after a space, with the known name that is most like ``name``."""
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def brief(value: Any) -> str:
+    """What came, in a few words even if it is a whole data set."""
+    if getattr(value, "shape", ()):
+        return f"an array of shape {tuple(value.shape)}"
+    return reprlib.repr(value)

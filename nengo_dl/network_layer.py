@@ -61,7 +61,7 @@ class NetworkLayer(keras.Layer):
             super().__init__(dtype=network.dtype, autocast=False, **kwargs)
             graph = network
         else:
-            options.check_network(network, None, dt)
+            options.check_network(network, None, dt, "NetworkLayer")
             seed = options.Options.checked(network, seed, None, 1, None, None).seed
             circuit = _circuit(network, inputs, outputs, dt, dtype)
             super().__init__(dtype=circuit.settings.dtype, autocast=False, **kwargs)

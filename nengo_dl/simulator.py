@@ -475,9 +475,17 @@ class Simulator:
         freeze.freeze_params(self._opened("freeze parameters"), objs)
 
     def export(
-        self, path: str | Path, format: str = "saved_model", **options: Any
+        self, path: str | Path, format: str | None = None, **options: Any
     ) -> Any:
-        """Write the network for another runtime, and check what was written."""
+        """
+        Write the network for another runtime, and check what was written.
+
+        ``format`` is ``"saved_model"``, ``"litert"``, ``"onnx"``, ``"stablehlo"``,
+        ``"loihi"`` or ``"nir"``. By default it follows a ``path`` that ends in
+        ``.tflite``, ``.onnx``, ``.mlir`` or ``.nir``, and is otherwise a SavedModel.
+        The how-to guides list each format's ``options``. Returns a
+        `nengo_dl.deploy.Export`.
+        """
         return deploy.export(self._opened("export"), path, format, **options)
 
     def check_loihi(self, **options: Any) -> Table:

@@ -234,8 +234,9 @@ class Layer:
         connection has ``transform`` and ``synapse``, and is not trainable.
         ``shape_in`` defaults to the flat size of what the connection delivers.
         """
+        delivered = _delivered_size(input, transform)
         if shape_in is None:
-            shape_in = (_delivered_size(input, transform),)
+            shape_in = (delivered,)
         if isinstance(self.layer_func, nengo.neurons.NeuronType):
             size = int(np.prod(shape_in))
             made = nengo.Ensemble(size, 1, neuron_type=self.layer_func, **layer_args)
@@ -246,9 +247,15 @@ class Layer:
             )
         try:
             conn = nengo.Connection(input, obj, synapse=synapse, transform=transform)
-        except ValidationError:
+        except ValidationError as error:
             network = nengo.Network.context[-1]
             (network.nodes if made is obj else network.ensembles).remove(made)
+            if transform is None and obj.size_in != delivered:
+                raise ValidationError(
+                    f"expected a shape of the {delivered} values that {input} gives, "
+                    f"got {shape_in}. Change it, or give a transform.",
+                    attr="Layer.shape_in",
+                ) from error
             raise
         _freeze(conn)
         return (obj, conn) if return_conn else obj

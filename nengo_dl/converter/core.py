@@ -214,8 +214,10 @@ class Converter:
 
     def _warn_of_unused_options(self) -> None:
         for key in self.swap_activations.keys() - self._swapped:
+            theirs = getattr(key, "__module__", "").startswith("tensorflow.")
+            name = f"tf.nn.{key.__name__}" if theirs else describe(key)
             warn(
-                f"swap_activations has the key {describe(key)}, which matches no "
+                f"swap_activations has the key {name}, which matches no "
                 "activation in the model. tf.nn.relu and 'relu' are different keys; "
                 "nengo.RectifiedLinear() matches both."
             )

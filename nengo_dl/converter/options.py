@@ -104,7 +104,11 @@ def _activation(value: Any) -> Any:
         callable(value) and not isinstance(value, type)
     ):
         return value
-    hint = f" Write {value.__name__}()." if isinstance(value, type) else ""
+    hint = ""
+    if isinstance(value, type) and issubclass(value, NeuronType):
+        hint = f" Write {value.__name__}()."
+    elif isinstance(value, type):
+        hint = " The key nengo.RectifiedLinear() matches every ReLU, layers included."
     raise refuse(
         "swap_activations",
         f"expected an activation function, its name or a neuron type's instance, got "

@@ -10,6 +10,7 @@ import nengo_dl
 from nengo_dl.converter import options
 from nengo_dl.converter.graph import functional
 from nengo_dl.converter.samples import checked_samples
+from nengo_dl.messages import brief
 
 _EXAMPLES, _STEPS, _EPOCHS, _LEARNING_RATE = 2, 10, 3, 0.1
 
@@ -19,6 +20,9 @@ def verify(
 ) -> bool:
     """See `Converter.verify`."""
     model, timed = functional(converter.model), converter.temporal_model
+    if np.ndim(training) > 0:
+        problem = f"expected True or False, got {brief(training)}. Write inputs=..."
+        raise options.refuse("verify.training", problem)
     if training and converter.inference_only:
         raise options.refuse(
             "verify.training",

@@ -30,6 +30,7 @@ _TARGETS = {
     "saved_model": "saved_model",
     "stablehlo": "stablehlo",
 }
+_BY_SUFFIX = {".mlir": "stablehlo", ".nir": "nir", ".onnx": "onnx", ".tflite": "litert"}
 _HOMES = {"check_loihi": "loihi", "cost_report": "cost", "from_nir": "nir"}
 
 
@@ -40,10 +41,12 @@ def __getattr__(name: str) -> Any:
 
 
 def export(
-    simulation: Simulation, path: Any, format: str = "saved_model", **options: Any
+    simulation: Simulation, path: Any, format: str | None = None, **options: Any
 ) -> Export:
     """Write ``simulation`` in ``format``, check it, and only then replace ``path``."""
     path = as_path(path, "Simulator.export.path")
+    if format is None:
+        format = _BY_SUFFIX.get(path.suffix.lower(), "saved_model")
     if not isinstance(format, str) or format not in _TARGETS:
         raise ValidationError(
             f"expected one of {list(_TARGETS)}, got {format!r}.",

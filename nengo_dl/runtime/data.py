@@ -67,12 +67,11 @@ class SimulationData(Mapping[Any, Any]):
 
     def __getitem__(self, obj: Any) -> Any:
         if obj not in self._model.params:
-            neurons = isinstance(obj, nengo.ensemble.Neurons)
-            hint = (
-                "Use its ensemble."
-                if neurons
-                else "Add it before making the simulator."
-            )
+            hint = "Add it before making the simulator."
+            if isinstance(obj, nengo.ensemble.Neurons):
+                hint = "Use its ensemble, or a probe of it."
+            elif isinstance(obj, str):
+                hint = "Use the probe or object itself, and not its name."
             raise ValidationError(
                 f"expected an object of the simulated network, got {obj!r}. {hint}",
                 attr="Simulator.data",

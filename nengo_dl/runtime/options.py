@@ -57,19 +57,23 @@ def checked_seed(seed: Any, argument: str) -> int:
     return seed
 
 
-def check_network(network: Any, model: Any, dt: Any) -> None:
+def check_network(network: Any, model: Any, dt: Any, caller: str = "Simulator") -> None:
     """Refuse what cannot be built."""
     if not isinstance(model, nengo.builder.Model | None):
         raise ValidationError(
             f"expected a nengo.builder.Model, got {model!r}.", attr="Simulator.model"
         )
     if not (isinstance(network, nengo.Network) or (network is None and model)):
+        hint = "For a Keras model, pass nengo_dl.Converter(model).net."
+        if hasattr(network, "run_steps"):
+            hint = "Pass the simulator's network."
+        elif isinstance(getattr(network, "net", None), nengo.Network):
+            hint = "Pass its .net."
         raise ValidationError(
-            f"expected a nengo.Network, or None with a built model, got {network!r}. "
-            "For a Keras model, pass nengo_dl.Converter(model).net.",
-            attr="Simulator.network",
+            f"expected a nengo.Network, got {network!r}. {hint}",
+            attr=f"{caller}.network",
         )
-    positive(dt, "Simulator.dt")
+    positive(dt, f"{caller}.dt")
 
 
 def check_precision(settings: Settings) -> None:

@@ -38,7 +38,7 @@ def save_params(simulation: Simulation, path: Any, include_state: bool) -> None:
     if include_state:
         state = store.get_named_state()
         values |= {field: state[n] for field, n in _state_fields(simulation).items()}
-        extra["step"] = int(store.step)
+        extra |= {"step": int(store.step), "dt": simulation.circuit.dt}
     if simulation.trainer is not None and not simulation.trainer.chief:
         return
     with replacing(path) as staged, staged.open("wb") as stream:
@@ -51,7 +51,9 @@ def load_params(simulation: Simulation, path: Any, include_state: bool) -> None:
     state = _state_fields(simulation) if include_state else {}
     with open_archive(_find(as_path(path, "Simulator.load_params.path"))) as archive:
         old = old_format.is_old(archive)
-        header = {"seeds": {}} if old else read_header(archive)
+        header: dict[str, Any] = (
+            {"seeds": {}, "objects": {}} if old else read_header(archive)
+        )
         step = _step(archive, header) if include_state else None
         if old:
             values = read_old(simulation, archive, parameters, variables)
@@ -59,6 +61,12 @@ def load_params(simulation: Simulation, path: Any, include_state: bool) -> None:
             fields = [*parameters, *variables, *state]
             values = from_archive(archive, header, fields, simulation.minibatch_size)
         _warn_of_other_seeds(simulation, archive, header["seeds"])
+        _warn_of_other_order([*parameters, *variables], archive, header["objects"])
+        if include_state and header.get("dt", dt := simulation.circuit.dt) != dt:
+            warn(
+                f"{archive.source} has the state of a run at dt={header['dt']}, and "
+                f"this simulator has dt={dt}, so its time and synapses will not match."
+            )
     if step is not None:
         simulation.store.set_named_state({name: values[f] for f, name in state.items()})
         simulation.store.step = step
@@ -93,9 +101,15 @@ def _find(path: Path) -> Path:
     longer = path.with_name(path.name + ".npz")
     complete = path.suffix.lower() in (".npz", ".h5", ".keras")
     candidates = (path, longer) if complete else (longer, path)
-    for candidate in candidates:
-        if candidate.is_file():
-            return candidate
+    found = [candidate for candidate in candidates if candidate.is_file()]
+    if len(found) == 2 and path.suffix.lower() in (".h5", ".keras"):
+        found.sort(key=lambda file: -file.stat().st_mtime_ns)
+        warn(
+            f"Keras wrote {str(path)!r} and save_params wrote {str(longer)!r}. Loading "
+            f"{found[0].name!r}, which is newer. Rename one of them to choose."
+        )
+    if found:
+        return found[0]
     raise FileNotFoundError(errno.ENOENT, "No parameter file", str(candidates[0]))
 
 
@@ -171,4 +185,18 @@ def _warn_of_other_seeds(
             "hold neither gains nor the decoders of probes, so probes of, and "
             f"connections into the neurons of, {', '.join(other[:3])} will differ. "
             "Give both networks the same seed."
+        )
+
+
+def _warn_of_other_order(
+    fields: list[Field], archive: Archive, saved: dict[str, str]
+) -> None:
+    """Notice labelled objects that have only changed places."""
+    pairs = [(f.owner, str(saved[f.name])) for f in fields if f.name in saved]
+    moved = [p for p in pairs if p[0] != p[1] and "unlabeled" not in "".join(p)]
+    if moved and {ours for ours, _ in moved} == {theirs for _, theirs in moved}:
+        warn(
+            f"{archive.source} was saved from objects made in another order, so "
+            f"{moved[0][0]} gets the parameters of {moved[0][1]}. Files go by order, "
+            "not by label: make the objects in the order that they had."
         )

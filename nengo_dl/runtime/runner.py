@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import whole_number
+from nengo_dl.checks import is_finite, whole_number
 from nengo_dl.plan import kinds, summary
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Plan
@@ -85,9 +85,7 @@ class Runner:
                     f"{n_examples}, or use predict, which takes any number.",
                     attr=argument,
                 )
-            if not (
-                np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0))
-            ):
+            if not is_finite(array):
                 raise ValidationError(
                     f"data for {source.owner} must be finite, got NaN or infinity. "
                     "Replace those values, as np.nan_to_num does.",

@@ -62,6 +62,8 @@ def refusal(source: str, problem: str) -> ValidationError:
 def _reading(source: str) -> Iterator[None]:
     try:
         yield
+    except ValidationError:
+        raise
     except _DAMAGE as error:
         raise refusal(
             source,
@@ -77,16 +79,19 @@ def open_archive(path: Path) -> Iterator[Archive]:
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
         with _reading(source):
-            entries = _entries(stream, stack)
+            entries = _entries(stream, source, stack)
         yield Archive(source, entries)
 
 
-def _entries(stream: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Entry]:
+def _entries(
+    stream: IO[bytes], source: str, stack: contextlib.ExitStack
+) -> dict[str, Entry]:
     if stream.read(4) == b"\x89HDF":
-        return _hdf_entries(stream, stack)
+        return _hdf_entries(stream, source, stack)
     zipped = stack.enter_context(zipfile.ZipFile(stream))
     if "model.weights.h5" in zipped.namelist():
-        return _hdf_entries(stack.enter_context(zipped.open("model.weights.h5")), stack)
+        inner = stack.enter_context(zipped.open("model.weights.h5"))
+        return _hdf_entries(inner, source, stack)
     return {
         name.removesuffix(".npy"): _npy_entry(zipped, name)
         for name in zipped.namelist()
@@ -112,7 +117,9 @@ def _npy_entry(zipped: zipfile.ZipFile, name: str) -> Entry:
     return Entry(shape, dtype, read)
 
 
-def _hdf_entries(stream: IO[bytes], stack: contextlib.ExitStack) -> dict[str, Entry]:
+def _hdf_entries(
+    stream: IO[bytes], source: str, stack: contextlib.ExitStack
+) -> dict[str, Entry]:
     import h5py
 
     groups = []
@@ -121,7 +128,14 @@ def _hdf_entries(stream: IO[bytes], stack: contextlib.ExitStack) -> dict[str, En
         if name.endswith(f"vars/{HEADER}"):
             groups.append(item.parent)
 
-    stack.enter_context(h5py.File(stream, "r")).visititems(visit)
+    file = stack.enter_context(h5py.File(stream, "r"))
+    if "model_weights" in file:
+        raise refusal(
+            source,
+            "is in Keras' legacy format, whose arrays do not go by Nengo object. Use "
+            "sim.keras_model.load_weights, and end checkpoints' names in .weights.h5.",
+        )
+    file.visititems(visit)
     if len(groups) != 1:
         raise ValueError(f"this Keras file holds {len(groups)} Nengo networks, not one")
     for name in groups[0]:

@@ -1,16 +1,15 @@
 """Errors and warnings about calls that would run, but not as the user means."""
 
-import collections
-from collections.abc import Iterable
 from typing import Any
 
-import nengo
-from nengo.builder import Operator, Signal
+import keras
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.checks import is_finite
 from nengo_dl.messages import listing, warn
-from nengo_dl.plan.kinds import Host
+from nengo_dl.plan.kinds import Call
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.training.barriers import warn_of_barriers
 from nengo_dl.training.examples import Examples
 
 
@@ -18,12 +17,22 @@ class Checks:
     """Checks every minibatch of one call, and advises once, on the first."""
 
     def __init__(
-        self, simulation: Simulation, model: Any, kind: str, stateful: bool
+        self,
+        simulation: Simulation,
+        model: Any,
+        kind: str,
+        stateful: bool,
+        callbacks: list[Any],
     ) -> None:
         self.simulation, self.model = simulation, model
         self.kind, self.stateful = kind, stateful
         self.outputs = {port.name: port for port in simulation.circuit.outputs}
         self.advised = False
+        # Users' own code in the network may replace NaN, and this callback expects it.
+        self.nan_is_foreseen = any(
+            isinstance(group.kind, Call) and group.inputs
+            for group in simulation.plan.groups
+        ) or any(isinstance(c, keras.callbacks.TerminateOnNaN) for c in callbacks)
 
     def __call__(self, examples: Examples) -> None:
         size = self.simulation.minibatch_size
@@ -34,6 +43,7 @@ class Checks:
                 "off.",
                 attr=f"Simulator.{self.kind}.x",
             )
+        self._check_inputs(examples)
         for name, target in examples.targets.items():
             if loss := self.model.objective.losses.get(name):
                 loss.check_labels(target, (self.outputs[name].shape or (1,))[-1])
@@ -41,9 +51,25 @@ class Checks:
             self.advised = True
             self._advise(examples)
 
+    def _check_inputs(self, examples: Examples) -> None:
+        """A neuron is silent on NaN, so the loss would not show what it destroys."""
+        for port, array in examples.inputs.items():
+            if self.nan_is_foreseen or is_finite(array):
+                continue
+            problem = f"data for {port.owner} holds NaN or infinity"
+            remedy = "Replace those values, as np.nan_to_num does."
+            if self.kind == "fit":
+                raise ValidationError(
+                    f"{problem}, which would turn parameters into NaN. {remedy}",
+                    attr="Simulator.fit.x",
+                )
+            warn(f"The {problem}, so those examples' results mean nothing. {remedy}")
+            self.nan_is_foreseen = True
+
     def _advise(self, examples: Examples) -> None:
         if self.kind != "predict":
             self._check_targets(examples)
+            self._warn_of_unscored(examples)
         if examples.n_steps == 1 and not self.stateful:
             self._warn_of_synapses()
         if self.kind == "fit":
@@ -66,6 +92,19 @@ class Checks:
                 f"There is a loss but no target for {listing(map(repr, missing))}, "
                 "so that loss is 0. A loss that ignores its target still needs one, "
                 "such as zeros of shape (examples, 1, 1)."
+            )
+        for name, loss in objective.losses.items():
+            if name in examples.targets:
+                port = self.outputs[name]
+                steps = examples.n_steps if port.keep_history else 1
+                loss.warn_of_misfit(examples.targets[name], (steps, *port.shape))
+
+    def _warn_of_unscored(self, examples: Examples) -> None:
+        metrics = self.model.objective.metrics.items()
+        if idle := [repr(key) for key, m in metrics if m.probe not in examples.targets]:
+            warn(
+                f"There is no target for the probe of {listing(idle)}, so that result "
+                "is 0, whatever the network does. Give the probe a target in y too."
             )
 
     def _warn_of_synapses(self) -> None:
@@ -95,63 +134,3 @@ def require_trainable(simulation: Simulation, model: Any) -> None:
             "frozen by configure_settings(trainable=False) or "
             "net.config[obj].trainable."
         )
-
-
-def _upstream(
-    start: Iterable[Signal], writers: dict[Signal, list[Operator]], stop: set[Operator]
-) -> set[Any]:
-    """The signals and operators that ``start`` depends on, up to ``stop``."""
-    todo = [signal.base for signal in start]
-    seen: set[Any] = set(todo)
-    while todo:
-        for operator in writers[todo.pop()]:
-            if operator not in seen:
-                seen.add(operator)
-                fresh = {s.base for s in operator.reads} - seen
-                if operator not in stop:
-                    seen |= fresh
-                    todo += fresh
-    return seen
-
-
-def warn_of_barriers(simulation: Simulation, signals: list[Signal]) -> None:
-    """Name the trainable parameters that reach ``signals`` only through Python code."""
-    plan, circuit = simulation.plan, simulation.circuit
-    groups = (*plan.groups, *plan.updates)
-    hosts = [g.kind.operator for g in groups if isinstance(g.kind, Host)]
-    if not hosts:
-        return
-    writers = collections.defaultdict(list)
-    for operator in circuit.operators:
-        for signal in (*operator.sets, *operator.incs, *operator.updates):
-            writers[signal.base].append(operator)
-    reached = _upstream(signals, writers, set(hosts))
-    hidden = _upstream(signals, writers, set()) - reached
-    lost: dict[Any, str] = {
-        p.signal.base: f"the {p.attribute} of {p.owner}"
-        for p in circuit.parameters
-        if p.trainable and p.signal.base in hidden
-    }
-    for operator, layer in simulation.graph.layer_of.items():
-        if operator in hidden and layer.trainable_weights:
-            lost[operator] = f"the weights of {operator.tag}"
-    if lost:
-        barriers = [
-            _owner(op, simulation.model)
-            for op in hosts
-            if op in reached and lost.keys() & _upstream(op.reads, writers, set())
-        ]
-        warn(
-            f"No gradient passes through the Python code of {listing(barriers)}, so "
-            f"fit cannot train {listing(lost.values())}. Use a TensorNode or "
-            "register_kernel, or mark those objects as not trainable."
-        )
-
-
-def _owner(operator: Operator, model: Any) -> str:
-    """The node or neurons whose code an operator runs, or else its own description."""
-    written = {*operator.sets, *operator.incs, *operator.updates}
-    for obj, signals in model.sig.items():
-        if not isinstance(obj, nengo.Connection) and signals.get("out") in written:
-            return str(obj)
-    return str(operator.tag or operator)

@@ -1,12 +1,15 @@
 """From the data arguments of ``fit``, ``evaluate`` and ``predict`` to sources."""
 
+import inspect
 import numbers
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import keras
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.checks import known_keywords, whole_number
 from nengo_dl.messages import warn
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import sources
@@ -16,6 +19,14 @@ from nengo_dl.training.examples import (
     with_class_weights,
     with_targets,
 )
+
+
+def check_keywords(method: str, options: dict[str, Any], *own: str) -> None:
+    """Refuse keywords that are neither of Keras' ``method`` nor our ``own``."""
+    known = {*inspect.signature(getattr(keras.Model, method)).parameters, *own}
+    known_keywords(options, known - {"self", "kwargs"}, f"Simulator.{method}")
+    for name in options.keys() & {"epochs", "initial_epoch"}:
+        options[name] = whole_number(options[name], f"Simulator.{method}.{name}", 0)
 
 
 def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
@@ -41,6 +52,11 @@ def read(
     class_weight: Any = None,
 ) -> Examples | sources.Source:
     """Arrays, checked now, or a stream, whose items are checked as they come."""
+    if inspect.isgeneratorfunction(x):
+        raise ValidationError(
+            f"expected data, got a generator function. Call it: {x.__name__}().",
+            attr=f"{method}.x",
+        )
     if not sources.is_stream(x):
         examples = read_inputs(simulation, x, n_steps, method)
         examples = with_targets(simulation, examples, y, sample_weight, method)

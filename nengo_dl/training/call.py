@@ -7,7 +7,7 @@ import numpy as np
 from nengo.exceptions import SimulationError
 
 from nengo_dl.messages import warn
-from nengo_dl.training import advice, arguments, loop, predict, sources
+from nengo_dl.training import advice, arguments, callbacks, loop, predict, sources
 from nengo_dl.training.batches import Filler
 from nengo_dl.training.examples import Examples
 from nengo_dl.training.runner import Runner
@@ -26,7 +26,8 @@ class Call(ExitStack):
         self.runner, self.model, self.options = runner, runner.model, options
         self.simulation = simulation = runner.simulation
         arguments.drop_unused(options, simulation.minibatch_size)
-        self.callbacks = loop.callbacks_for(
+        arguments.check_keywords(kind, options, "n_steps", "stateful")
+        self.callbacks = callbacks.callbacks_for(
             options.pop("callbacks", None), runner.replicas.chief
         )
         if stateful and not simulation.settings.stateful:
@@ -59,6 +60,7 @@ class Call(ExitStack):
     ) -> Any:
         """Train on ``data``, and validate on ``checks`` minibatches of ``held``."""
         placeholder, test = self.runner.replicas.placeholder, None
+        callbacks.set_directions(self.callbacks, self.model.objective)
         norms = any(getattr(c, "gradients", None) is True for c in self.callbacks)
         train = self._driver("fit", data, steps, by_batch=shuffle == "batch")
         self._install(
@@ -98,8 +100,6 @@ class Call(ExitStack):
     def predict(self, data: Data, steps: int | None) -> dict[Any, np.ndarray]:
         """Each probe's values on ``steps`` minibatches of ``data``."""
         verbose = self.options.pop("verbose", "auto")
-        if self.options:
-            raise TypeError(f"predict() got unexpected arguments: {list(self.options)}")
         driver = self._driver("predict", data, steps)
         self.runner.agree(minibatches=driver.feed.length or 0)
         program = self.runner.program(self._step("predict"))
@@ -117,7 +117,9 @@ class Call(ExitStack):
     def _driver(
         self, kind: str, data: Data, steps: int | None, by_batch: bool = False
     ) -> loop.Driver:
-        check = advice.Checks(self.simulation, self.model, kind, self.stateful)
+        check = advice.Checks(
+            self.simulation, self.model, kind, self.stateful, self.callbacks
+        )
         if isinstance(data, Examples):
             check(data)  # all of it, before anything changes
             data = sources.from_arrays(data, self.simulation.minibatch_size, by_batch)

@@ -7,8 +7,6 @@ disguise the errors of bad data, and copy whole arrays.
 """
 
 import contextlib
-import copy
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,35 +18,6 @@ from nengo_dl.messages import warn
 from nengo_dl.training.batches import Filler
 from nengo_dl.training.examples import Examples
 from nengo_dl.training.sources import Feed
-
-_WRITERS = (
-    keras.callbacks.CSVLogger,
-    keras.callbacks.ModelCheckpoint,
-    keras.callbacks.TensorBoard,
-)
-
-
-def callbacks_for(given: Any, chief: bool) -> list[Any]:
-    """The user's callbacks. On all workers but the chief, they write no files."""
-    if isinstance(given, keras.callbacks.CallbackList):
-        given = given.callbacks
-    callbacks = keras.tree.flatten(given) if given else []
-    for callback in callbacks:
-        if not isinstance(callback, keras.callbacks.Callback):
-            raise ValidationError(
-                f"expected instances of keras.callbacks.Callback, got {callback!r}.",
-                attr="callbacks",
-            )
-    if chief:
-        return callbacks
-    return [_reader(c) for c in callbacks if not isinstance(c, _WRITERS)]
-
-
-def _reader(callback: Any) -> Any:
-    if isinstance(callback, keras.callbacks.BackupAndRestore):
-        callback = copy.copy(callback)
-        callback.save_freq, callback.delete_checkpoint = sys.maxsize, False
-    return callback
 
 
 class Driver:

@@ -168,8 +168,9 @@ class SimulatorModel(keras.Model):
 
 
 def _replace(save: Any, path: Any, overwrite: bool, kwargs: dict[str, Any]) -> None:
-    if "://" in str(path) or not overwrite or kwargs.get("max_shard_size"):
-        save(path, overwrite=overwrite, **kwargs)  # not simply one local file
+    one_file = overwrite and "://" not in str(path) and not kwargs.get("max_shard_size")
+    if not (one_file and str(path).endswith((".keras", ".h5", ".hdf5"))):
+        save(path, overwrite=overwrite, **kwargs)  # Keras refuses other endings
         return
     with replacing(Path(path)) as staged:
         save(staged, **kwargs)

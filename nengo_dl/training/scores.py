@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import ValidationError
 
+from nengo_dl.checks import is_finite
 from nengo_dl.messages import warn
 
 # For one output, for a class label, and for a one-hot target.
@@ -106,13 +107,21 @@ class Score:
                     raise
                 return function(y_true, y_pred)
         except Exception as error:
-            raise ValidationError(
-                f"{self.name} cannot compare targets of shape {tuple(y_true.shape)} "
-                f"with the output of probe {self.probe!r}, of shape "
-                f"{tuple(y_pred.shape)} (minibatch, steps, ...). "
-                f"{type(error).__name__}: {error}",
-                attr="y",
-            ) from error
+            shapes = (
+                f"targets of shape {tuple(y_true.shape)} with the output of probe "
+                f"{self.probe!r}, of shape {tuple(y_pred.shape)}"
+            )
+            cause = f"{type(error).__name__}: {error}"
+            message = (
+                f"{self.name} cannot compare {shapes} (minibatch, steps, ...). {cause}"
+            )
+            if not self.stock:
+                message = (
+                    f"your function {self.name} failed. {cause}\nIt was to compare "
+                    f"{shapes}. It must take (y_true, y_pred), use tensor operations, "
+                    "and allow for a last minibatch that is short."
+                )
+            raise ValidationError(message, attr="y") from error
 
     def _target(self, y_true: Any, y_pred: Any) -> Any:
         if not self.stock or len(y_true.shape) != len(y_pred.shape):
@@ -129,7 +138,12 @@ class Score:
         if type(function).__call__ is keras.losses.Loss.__call__:
             # Its own reduction would work in its own dtype, and on one replica's rows.
             function = function.call
-        return ops.cast(self.apply(function, y_true, y_pred), self.dtype)
+        if (result := self.apply(function, y_true, y_pred)) is None:
+            raise ValidationError(
+                f"{self.name} on probe {self.probe!r} must return a tensor, got None.",
+                attr="Simulator.compile",
+            )
+        return ops.cast(result, self.dtype)
 
     def check_labels(self, targets: np.ndarray, classes: int) -> None:
         """Refuse labels that name no class, which compiled code turns into NaN."""
@@ -153,11 +167,37 @@ class ProbeLoss(Score):
     def __init__(self, probe: str, identifier: Any, weight: float, dtype: str) -> None:
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
-        if _has_terms(function):
+        self.takes_nan = _has_terms(function)
+        if self.takes_nan:
             self.function = function.terms
         self.weight = weight
         self.reduction = getattr(function, "reduction", "mean")
         self.tracker = keras.metrics.Mean(name="probe_loss", dtype=dtype)
+
+    def warn_of_misfit(self, targets: np.ndarray, shape: tuple[int, ...]) -> None:
+        """Warn of targets that Keras' losses take for outputs of ``shape``, in vain."""
+        if not self.stock:
+            return
+        by_shape = getattr(self.function, "func", None) is _by_shape
+        by_label = by_shape or "sparse" in _name(self.function).lower()
+        if targets.shape[1] > shape[0] == 1:
+            problem = "so its one step is compared with each of them. Use y[:, -1:]"
+        elif targets.shape[-1] == 1 < shape[-1] and not by_label:
+            problem = (
+                f"so {self.name} compares every dimension with one number. Give a "
+                "target for each, or for class labels a sparse loss"
+            )
+        elif not (self.takes_nan or is_finite(targets)):
+            problem = (
+                f"and they hold NaN or infinity, so {self.name} is not finite. To skip "
+                "such values, use nengo_dl.losses.nan_mse"
+            )
+        else:
+            return
+        warn(
+            f"Probe {self.probe!r} gives {shape} for each example and its targets have "
+            f"{targets.shape[1:]}, {problem}."
+        )
 
     def part(self, y_true: Any, y_pred: Any, weight: Any, rows: slice) -> Any:
         """

@@ -86,6 +86,13 @@ def read_item(simulation: Simulation, item: Any, method: str) -> Examples:
         steps, x = x["n_steps"], {k: v for k, v in x.items() if k != "n_steps"}
     elif isinstance(x, tuple | list) and _ends_in_steps(x, simulation.circuit.inputs):
         steps, x = x[-1], tuple(x[:-1])
+    if any(len(getattr(a, "shape", ())) in (1, 2) for a in keras.tree.flatten(x)):
+        raise ValidationError(
+            "each item must be a whole minibatch, with inputs of shape (batch, steps, "
+            f"size), got {keras.tree.map_structure(np.shape, x)}. Add the axis that is "
+            "missing: for a tf.data.Dataset of examples, call .batch(minibatch_size).",
+            attr=f"{method}.x",
+        )
     examples = read_inputs(simulation, x, _length(steps, method), method)
     if not examples.inputs and np.ndim(steps) == 2:
         examples = Examples(len(np.asarray(steps)), examples.n_steps, {})

@@ -37,6 +37,7 @@ class Trainer:
                 f"{self.simulation.network} has no probes, so there is nothing for a "
                 "loss or metric to measure. Add a nengo.Probe."
             )
+        arguments.check_keywords("compile", options)
         if len(args) > 2:
             raise TypeError("compile() takes only optimizer and loss by position.")
         options.update(zip(("optimizer", "loss"), args, strict=False))

@@ -107,3 +107,43 @@ def test_a_converted_model_takes_data_by_position_without_its_bias_node():
             with warnings.catch_warnings(action="error", category=UserWarning):
                 (got,) = sim.predict(data, verbose=0).values()
             np.testing.assert_allclose(got[:, 0], model(x[:, 0]), atol=1e-6)
+
+
+def test_a_setting_that_is_lost_in_a_subnetwork_warns(net):
+    with net:
+        inner = nengo.Network(label="inner")
+    with inner:
+        nengo_dl.configure_settings(dtype="float32", keep_history=False)
+    with pytest.warns(UserWarning, match="inner.*keep_history=False.*outermost"):
+        nengo_dl.Simulator(net).close()
+    with net:
+        nengo_dl.configure_settings(keep_history=False)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        nengo_dl.Simulator(net).close()
+
+
+def test_a_near_miss_is_told_what_was_meant(net):
+    image = keras.Input((3,))
+    model = keras.Model(image, keras.layers.ReLU()(image))
+    converter = nengo_dl.Converter(model)
+    with nengo_dl.Simulator(net) as sim, net:
+        calls = {
+            "not its name": lambda: sim.data["result"],
+            r"n_steps.*an array of shape \(9, 1, 1\)": lambda: sim.predict(
+                *np.ones((2, 9, 1, 1))
+            ),
+            "NetworkLayer.network.*simulator's network": lambda: nengo_dl.NetworkLayer(
+                sim
+            ),
+            r"its \.net": lambda: nengo_dl.Simulator(converter),
+            "Write inputs=": lambda: converter.verify(np.ones((2, 3))),
+            "RectifiedLinear.*matches": lambda: nengo_dl.Converter(
+                model, swap_activations={keras.layers.ReLU: nengo.LIF()}
+            ),
+            r"Layer.shape_in.*the 1 values.*\(3, 3\)": lambda: nengo_dl.Layer(
+                keras.ops.tanh
+            )(net.node, shape_in=(3, 3)),
+        }
+        for text, call in calls.items():
+            with pytest.raises(ValidationError, match=text):
+                call()

@@ -1,7 +1,9 @@
 import io
 import json
+import os
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -340,3 +342,48 @@ def test_a_kill_during_saving_leaves_the_earlier_file_whole(saved):
     (partial,) = saved[0].parent.glob(".nengo_dl-*/new/params.npz")
     assert partial.stat().st_size > 0
     assert saved[0].read_bytes() == before
+
+
+def test_objects_that_changed_places_give_a_warning(tmp_path):
+    def pair(*labels):
+        with nengo.Network(seed=0) as net:
+            for label in labels:
+                nengo.Ensemble(4, 1, label=label)
+        return nengo_dl.Simulator(net)
+
+    with pair("a", "b") as sim:
+        sim.save_params(tmp_path / "pair")
+    with pair("b", "a") as sim, pytest.warns(UserWarning, match="'b'.*gets.*'a'"):
+        sim.load_params(tmp_path / "pair")
+    for labels in ("a", "b"), ("b", "c"), (None, None):
+        with pair(*labels) as sim, warnings.catch_warnings(action="error"):
+            sim.load_params(tmp_path / "pair")
+
+
+def test_state_from_another_dt_gives_a_warning(tmp_path):
+    with nengo_dl.Simulator(channel()) as sim:
+        sim.save_params(tmp_path / "state", include_state=True)
+    with nengo_dl.Simulator(channel(), dt=0.002) as sim:
+        with pytest.warns(UserWarning, match="dt=0.001.*dt=0.002"):
+            sim.load_params(tmp_path / "state", include_state=True)
+
+
+def test_a_save_under_the_name_of_an_older_checkpoint_loads_again(tmp_path):
+    net, path = channel(), tmp_path / "model.weights.h5"
+    with nengo_dl.Simulator(net) as sim:
+        sim.keras_model.save_weights(path)
+        os.utime(path, (0, 0))
+        perturb(sim)
+        sim.save_params(path)
+        expected = values(sim, net)
+        sim.reset()
+        with pytest.warns(UserWarning, match="h5.npz', which is newer"):
+            sim.load_params(path)
+        assert_array_equal(values(sim, net), expected)
+
+
+def test_a_legacy_keras_file_is_not_called_damaged(tmp_path):
+    with nengo_dl.Simulator(channel()) as sim:
+        sim.keras_model.save(tmp_path / "model.h5")
+        with pytest.raises(ValidationError, match="^path: '.*' is in Keras' legacy"):
+            sim.load_params(tmp_path / "model.h5")

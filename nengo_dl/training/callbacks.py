@@ -1,0 +1,58 @@
+"""Fitting the user's Keras callbacks to results by probe, and to a cluster."""
+
+import copy
+import re
+import sys
+from typing import Any
+
+import keras
+from nengo.exceptions import ValidationError
+
+from nengo_dl.training.objective import Objective
+
+# The names of metrics that are better when higher. Keras 2 went by the name too.
+_HIGHER = re.compile(
+    r"accuracy|precision|recall|sensitivity|specificity|similarity|correlation|true_"
+    r"|(^|_)(acc|auc|f1|fbeta|fmeasure|io_?u|r2)($|_)",
+    re.IGNORECASE,
+)
+_WRITERS = (
+    keras.callbacks.CSVLogger,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.TensorBoard,
+)
+
+
+def callbacks_for(given: Any, chief: bool) -> list[Any]:
+    """The user's callbacks. On all workers but the chief, they write no files."""
+    if isinstance(given, keras.callbacks.CallbackList):
+        given = given.callbacks
+    callbacks = keras.tree.flatten(given) if given else []
+    for callback in callbacks:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise ValidationError(
+                f"expected instances of keras.callbacks.Callback, got {callback!r}.",
+                attr="callbacks",
+            )
+    if chief:
+        return callbacks
+    return [_reader(c) for c in callbacks if not isinstance(c, _WRITERS)]
+
+
+def _reader(callback: Any) -> Any:
+    if isinstance(callback, keras.callbacks.BackupAndRestore):
+        callback = copy.copy(callback)
+        callback.save_freq, callback.delete_checkpoint = sys.maxsize, False
+    return callback
+
+
+def set_directions(callbacks: list[Any], objective: Objective) -> None:
+    """Tell callbacks that monitor a probe's result which way is better: Keras can't."""
+    modes = {f"{name}_loss": "min" for name in objective.losses}
+    for key, metric in objective.metrics.items():
+        modes[key] = "max" if _HIGHER.search(metric.name) else "min"
+    modes |= {f"val_{key}": mode for key, mode in modes.items()}
+    for callback in callbacks:
+        monitor = getattr(callback, "monitor", None)
+        if getattr(callback, "mode", None) == "auto" and isinstance(monitor, str):
+            callback.mode = modes.get(monitor, "auto")
