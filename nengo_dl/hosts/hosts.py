@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import nengo
@@ -11,8 +11,9 @@ from nengo.builder import Operator
 from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 
-from nengo_dl.hosts import faults
+from nengo_dl.hosts import functions
 from nengo_dl.hosts.copies import Copies
+from nengo_dl.hosts.journal import Journal
 from nengo_dl.hosts.streams import Stream, evaluate, many_steps
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input
@@ -20,9 +21,6 @@ from nengo_dl.plan.plan import Group, Plan
 
 # Every copy of one of these gives the same values, so one serves the whole batch.
 _SHARED = (nengo.processes.PresentInput, nengo.processes.Piecewise)
-
-# An operator, a step and the bytes of its inputs: only the same question is replayed.
-_Question = tuple[Operator, int, bytes]
 
 
 class Hosts:
@@ -57,17 +55,17 @@ class Hosts:
         self.failed_step: int | None = None
         self._copies: dict[int, Copies] = {}
         self._streams: dict[tuple[Operator, int], Stream] = {}
-        self._journal: dict[_Question, list[np.ndarray]] | None = None
-        self._replay: dict[_Question, list[np.ndarray]] = {}
+        self._journal = Journal()
         self._row(0)  # As in Nengo, a process with bad settings fails at construction.
 
     def reset(self, seed: int) -> None:
         """Start every process again."""
-        self.seed, self._copies, self._streams, self._replay = seed, {}, {}, {}
+        self.seed, self._copies, self._streams = seed, {}, {}
+        self._journal.answers.clear()
 
     def forget(self) -> None:
         """Drop what was kept at a fault, since the run will not go on from there."""
-        self._replay = {}
+        self._journal.answers.clear()
         for stream in self._streams.values():
             stream.kept = False
 
@@ -80,7 +78,7 @@ class Hosts:
                 for key, stream in self._streams.items()
                 if stream.kept
             },
-            "replay": self._replay,
+            "replay": self._journal.answers,
         }
 
     def seek(self, position: dict[str, Any]) -> None:
@@ -91,20 +89,19 @@ class Hosts:
             (stream,) = self._streams_of(op, range(row, row + 1))
             stream.first, stream.values = first, values
             stream.count, stream.kept = len(values), True
-        self._replay = dict(position["replay"])
+        self._journal.answers.update(position["replay"])
 
     def begin(self) -> None:
         """Remember what Python returns from here on, until ``end`` or ``rewind``."""
-        self._journal, self.failed_step = {}, None
+        self._journal.open, self.failed_step = True, None
 
     def end(self) -> None:
         """Forget what was remembered."""
-        self._journal = None
+        self._journal.end()
 
     def rewind(self) -> None:
         """Have the steps since ``begin`` give the same values, without new calls."""
-        self._replay.update(self._journal or {})
-        self._journal = None
+        self._journal.rewind()
         for stream in self._streams.values():
             stream.kept = True
 
@@ -209,12 +206,9 @@ class Hosts:
         """
         kind: Any = group.kind
         key = kind.operator, step, b"".join([x.tobytes() for x in inputs])
-        if self._replay and key in self._replay:
-            outputs = self._replay.pop(key)
-        else:
-            rows = range(
-                first_row, first_row + (len(inputs[0]) if inputs else batch or 1)
-            )
+        if (outputs := self._journal.answers.pop(key, None)) is None:
+            count = len(inputs[0]) if inputs else batch or 1
+            rows = range(first_row, first_row + count)
             outputs = [np.zeros((len(rows), s.size), self._dtype) for s in kind.writes]
             try:
                 with self._lock:
@@ -222,9 +216,50 @@ class Hosts:
             except BaseException as error:
                 self.error, self.failed_step = error, step
                 raise
-        if self._journal is not None:
-            self._journal[key] = outputs
+        if self._journal.open:
+            self._journal.entries += (*key, outputs)
         return outputs
+
+    def bound(
+        self,
+        group: Group,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+        batch: int,
+    ) -> Callable[[int], None]:
+        """
+        ``call`` as a function of the step, on arrays that stay in place.
+
+        A plain function gets a short cut, since a network may have hundreds.
+        """
+        kind: Any = group.kind
+        op, journal = kind.operator, self._journal
+
+        def in_general(step: int) -> None:
+            values = self.call(group, step, inputs, 0, batch)
+            for output, value in zip(outputs, values, strict=True):
+                output[:] = value
+
+        if not isinstance(op, SimPyFunc):
+            return in_general
+        compute = functions.bind(op, self.circuit.dt, inputs, outputs)
+        asked = inputs[0].tobytes if inputs else bytes
+        answered = outputs[0][None].copy if outputs else tuple
+        may_be_fed = op in self._inputs
+
+        def plainly(step: int) -> None:
+            if journal.answers or (may_be_fed and op not in self.live):
+                return in_general(step)
+            try:
+                compute(step)
+            except BaseException as error:
+                self.error, self.failed_step = error, step
+                raise
+            if journal.open:
+                journal.entries += op, step, asked(), answered()
+            return None
+
+        return plainly
 
     def _call(
         self,
@@ -239,7 +274,7 @@ class Hosts:
         if op in self._inputs and op not in self.live:
             return
         if isinstance(op, SimPyFunc):
-            _call_function(op, t, inputs, outputs)
+            functions.bind(op, self.circuit.dt, inputs, outputs)(step)
             return
         for i, row in enumerate(rows):
             copies = self._row(row)
@@ -256,22 +291,3 @@ class Hosts:
                 function()
             for signal, output in zip(kind.writes, outputs, strict=True):
                 output[i] = signals[signal].ravel()
-
-
-def _call_function(
-    op: Any, t: float, inputs: Sequence[np.ndarray], outputs: list[np.ndarray]
-) -> None:
-    """Call a node's or connection's function: per batch element, if it has an input."""
-    time = () if op.t is None else (t,)
-    for row in range(len(inputs[0])) if inputs else (slice(None),):
-        if inputs:
-            value = op.fn(*time, inputs[0][row].reshape(op.x.shape).astype(float))
-        else:
-            value = op.fn(*time)
-        if outputs:
-            try:
-                outputs[0][row] = value
-            except (TypeError, ValueError) as error:
-                raise faults.invalid(op, t, value, op.output.size) from error
-    if outputs and not np.isfinite(outputs[0]).all():
-        raise faults.non_finite(op, t, outputs[0])

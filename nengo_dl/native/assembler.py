@@ -22,13 +22,20 @@ _THREAD_WORK = 2 * 10**6
 
 
 @dataclass(frozen=True)
+class HostCall:
+    """A group that runs in Python, and where in memory its inputs and outputs are."""
+
+    group: Group
+    reads: tuple[slice, ...]
+    writes: tuple[slice, ...]
+
+
+@dataclass(frozen=True)
 class Segment:
-    """Lists of instructions that may run at once, and any host call after them."""
+    """Lists of instructions that may run at once, and the host calls after them."""
 
     codes: tuple[np.ndarray, ...]
-    host: Group | None = None
-    reads: tuple[slice, ...] = ()
-    writes: tuple[slice, ...] = ()
+    hosts: tuple[HostCall, ...] = ()
 
 
 class Assembler:

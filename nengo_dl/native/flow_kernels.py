@@ -27,7 +27,7 @@ from nengo_dl.native.pointers import (
 from nengo_dl.native.vectors import absolute, first, where
 
 #: The arguments of ``loop``.
-CODE, N_INSTRUCTIONS, STRIDE, FIRST_ROW, END_ROW, FIRST_STEP, END_STEP = range(7)
+CODE, N_INSTRUCTIONS, STRIDE, FIRST_ROW, END_ROW, FIRST_STEP, N_STEPS = range(7)
 
 
 def loop(a: Pointer, m: Pointer, c: Pointer) -> int:
@@ -36,8 +36,8 @@ def loop(a: Pointer, m: Pointer, c: Pointer) -> int:
     for row in range(a[FIRST_ROW], a[END_ROW]):
         c[ROW] = row
         memory = at(m, row * a[STRIDE])
-        for index in range(a[FIRST_STEP], a[END_STEP]):
-            c[INDEX], c[STEP] = index, c[BEFORE] + index + 1
+        for step in range(a[FIRST_STEP], a[FIRST_STEP] + a[N_STEPS]):
+            c[INDEX], c[STEP] = step - c[BEFORE] - 1, step
             i = 0
             while i < a[N_INSTRUCTIONS]:
                 i += 1 + call(code[i * WIDTH], at(code, i * WIDTH + 1), memory, c)

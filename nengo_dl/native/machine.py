@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -36,7 +36,7 @@ class _Call:
         memory = program.memory
         loop = _LOOP(compiling.compiled(flow_kernels.loop, memory.dtype.name).address)
         self.arguments = (ctypes.c_int64 * 7)(
-            code.ctypes.data, len(code), memory.shape[1], rows.start, rows.stop
+            code.ctypes.data, len(code), memory.shape[1], rows.start, rows.stop, 0, 1
         )
         self.context = (ctypes.c_int64 * 6)()
         addresses = (
@@ -44,16 +44,21 @@ class _Call:
             memory.ctypes.data,
             ctypes.addressof(self.context),
         )
-        self._loop: Callable[[], int] = partial(loop, *addresses)
+        self._loop: Callable[[], int] = partial(loop, *map(ctypes.c_void_p, addresses))
 
     def prepare(self, before: int, n_steps: int, seed: int) -> None:
         context = self.context
         context[compiling.BEFORE], context[compiling.LENGTH] = before, n_steps
         context[compiling.SEED] = seed
 
-    def run(self, first: int, end: int) -> None:
-        self.arguments[flow_kernels.FIRST_STEP] = first
-        self.arguments[flow_kernels.END_STEP] = end
+    def run(self, before: int, n_steps: int) -> None:
+        """Take all the steps of a chunk."""
+        self.arguments[flow_kernels.N_STEPS] = n_steps
+        self.run_step(before + 1)
+
+    def run_step(self, step: int) -> None:
+        """Take the step with this number: a call that was never ``run`` takes one."""
+        self.arguments[flow_kernels.FIRST_STEP] = step
         self._loop()
 
 
@@ -75,6 +80,9 @@ class Machine:
         self._state: np.ndarray | None = None
         self._program: Program
         self._calls: list[list[_Call]]
+        self._work: list[Callable[[int], None]] = []
+        self._helpers = 0
+        self._pool: Any = None
 
     def _load(self, banks: Sequence[np.ndarray]) -> None:
         values = loihi_weights.quantise_banks(self._plan, banks)
@@ -88,6 +96,8 @@ class Machine:
             [_Call(program, code, rows) for code in s.codes] for s in program.segments
         ]
         self._program, self._calls = program, calls
+        self._work = list(self._list_work())
+        self._helpers = max(1, *map(len, calls)) - 1
         self._state, self._banks = None, banks
 
     def run(
@@ -125,7 +135,7 @@ class Machine:
             self._run_in_threads(before, n_steps, seed)
         else:
             for call in self._calls[0]:
-                call.run(0, n_steps)
+                call.run(before, n_steps)
         self._state = state = held.copy()
         return state, [array[:, :n_steps] for array in program.records]
 
@@ -139,35 +149,30 @@ class Machine:
         with ThreadPoolExecutor(count) as pool:
             for call in calls:
                 call.prepare(before, n_steps, seed)
-                pool.submit(call.run, 0, n_steps)
+                pool.submit(call.run, before, n_steps)
 
     def _run_step_by_step(self, before: int, n_steps: int) -> None:
-        memory, batch, call_host = self._program.memory, self._batch, self._hosts.call
-        stages = [
-            (
-                calls,
-                segment.host,
-                [memory[:, where] for where in segment.reads],
-                [memory[:, where] for where in segment.writes],
-            )
-            for calls, segment in zip(self._calls, self._program.segments, strict=True)
-        ]
-        n_helpers = max(map(len, self._calls)) - 1
-        with ThreadPoolExecutor(n_helpers) if n_helpers > 0 else nullcontext() as pool:
-            for index in range(n_steps):
-                for calls, host, inputs, outputs in stages:
-                    if len(calls) == 1:
-                        calls[0].run(index, index + 1)
-                    elif calls:
-                        _run_together(calls, index, pool)
-                    if host is not None:
-                        values = call_host(host, before + index + 1, inputs, 0, batch)
-                        for output, value in zip(outputs, values, strict=True):
-                            output[:] = value
+        helpers = self._helpers
+        with ThreadPoolExecutor(helpers) if helpers else nullcontext() as self._pool:
+            for step in range(before + 1, before + n_steps + 1):
+                for do in self._work:
+                    do(step)
 
+    def _list_work(self) -> Iterator[Callable[[int], None]]:
+        """All that one step does, in order, as functions of its number."""
+        memory = self._program.memory
+        for calls, segment in zip(self._calls, self._program.segments, strict=True):
+            if len(calls) == 1:
+                yield calls[0].run_step
+            elif calls:
+                yield partial(self._run_together, calls)
+            for host in segment.hosts:
+                inputs = [memory[:, where] for where in host.reads]
+                outputs = [memory[:, where] for where in host.writes]
+                yield self._hosts.bound(host.group, inputs, outputs, self._batch)
 
-def _run_together(calls: Sequence[_Call], index: int, pool: Any) -> None:
-    others = [pool.submit(call.run, index, index + 1) for call in calls[1:]]
-    calls[0].run(index, index + 1)
-    for other in others:
-        other.result()
+    def _run_together(self, calls: Sequence[_Call], step: int) -> None:
+        others = [self._pool.submit(call.run_step, step) for call in calls[1:]]
+        calls[0].run_step(step)
+        for other in others:
+            other.result()

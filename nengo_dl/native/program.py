@@ -12,7 +12,7 @@ from nengo_dl.native import (
     matrix_steps,
     neuron_steps,
 )
-from nengo_dl.native.assembler import Assembler, Segment
+from nengo_dl.native.assembler import Assembler, HostCall, Segment
 from nengo_dl.native.compiling import Kernel
 from nengo_dl.native.map_steps import concatenate, locate
 from nengo_dl.native.memory import aligned_zeros
@@ -78,8 +78,15 @@ class Program:
         self.records: list[np.ndarray] = [np.empty(0)] * len(plan.readouts)
         self.feeds = [self._fetch(buffer) for buffer in plan.inputs]
         self.noise: list[tuple[Group, np.ndarray]] = []
+        # Leaving compiled code is slow, so calls wait until their results are needed.
+        self._waiting: list[HostCall] = []
+        self._awaited: set[Buffer | None] = set()
         for group in plan.groups:
+            terms = (t for value in group.inputs.values() for t in value.terms)
+            if any(t.buffer in self._awaited for t in terms):
+                self._call_hosts()
             self._add_group(group)
+        self._call_hosts()
         self._add_readouts(periods, late=False)
         unsafe = {buffer for group in plan.updates for buffer in group.outputs.values()}
         inputs = [self._locate_inputs(group, unsafe) for group in plan.updates]
@@ -104,6 +111,11 @@ class Program:
     def _fetch(self, buffer: Buffer) -> np.ndarray:
         return self._transfer(flow_kernels.fetch, buffer.size, self._asm.offset(buffer))
 
+    def _call_hosts(self) -> None:
+        if self._waiting:
+            self.segments.append(Segment(self._asm.take_code(), tuple(self._waiting)))
+            self._waiting, self._awaited = [], set()
+
     def _add_group(self, group: Group) -> None:
         asm, kind = self._asm, type(group.kind)
         if kind is kinds.Noise:
@@ -117,9 +129,8 @@ class Program:
                 slice(asm.offset(b), asm.offset(b) + b.size)
                 for b in group.outputs.values()
             ]
-            self.segments.append(
-                Segment(asm.take_code(), group, tuple(reads), tuple(writes))
-            )
+            self._waiting.append(HostCall(group, tuple(reads), tuple(writes)))
+            self._awaited.update(group.outputs.values())
         elif kind in _UPDATES:
             _UPDATES[kind](asm, group, self._locate_inputs(group, set()))
         else:

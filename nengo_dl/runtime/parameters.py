@@ -41,8 +41,9 @@ def save_params(simulation: Simulation, path: Any, include_state: bool) -> None:
         extra |= {"step": int(store.step), "dt": simulation.circuit.dt}
     if simulation.trainer is not None and not simulation.trainer.chief:
         return
+    arrays: dict[str, Any] = to_arrays(values, **extra)
     with replacing(path) as staged, staged.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, **to_arrays(values, **extra))
+        np.savez(stream, **arrays)
 
 
 def load_params(simulation: Simulation, path: Any, include_state: bool) -> None:

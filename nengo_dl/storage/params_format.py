@@ -18,6 +18,9 @@ STATE = "state."
 
 _MAX_HEADER_BYTES = 2**26
 
+# Some files of version 1 have this array: before 2.2, NumPy saved the keyword as one.
+_STRAY = "allow_pickle"
+
 
 @dataclass(frozen=True)
 class Field:
@@ -134,7 +137,7 @@ def cast(archive: Archive, field: Field, value: np.ndarray) -> np.ndarray:
 def _check_names(
     archive: Archive, header: Mapping[str, Any], fields: Sequence[Field]
 ) -> None:
-    known = {HEADER, *(field.name for field in fields)}
+    known = {HEADER, _STRAY, *(field.name for field in fields)}
     if not any(name.startswith(STATE) for name in known):
         known |= {name for name in archive.entries if name.startswith(STATE)}
     missing = [

@@ -166,9 +166,9 @@ def test_python_functions_are_asked_for_again_and_never_stored(tmp_path, rng):
 
 def test_bad_ports_and_shapes_are_named():
     net = memory()
-    with pytest.raises(ValidationError, match="input node.*Ensemble.*'source'"):
+    with pytest.raises(ValidationError, match="Ensemble.*input node.*'source'"):
         nengo_dl.NetworkLayer(net, inputs=net.ensembles[0])
-    with pytest.raises(ValidationError, match="a probe of this network"):
+    with pytest.raises(ValidationError, match="network's probes.*another network"):
         nengo_dl.NetworkLayer(net, outputs=memory().probes)
     with pytest.raises(ValidationError, match="input node.*got none"):
         nengo_dl.NetworkLayer(nengo.Network())

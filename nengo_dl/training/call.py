@@ -60,6 +60,7 @@ class Call(ExitStack):
     ) -> Any:
         """Train on ``data``, and validate on ``checks`` minibatches of ``held``."""
         placeholder, test = self.runner.replicas.placeholder, None
+        assert self.model.objective is not None
         callbacks.set_directions(self.callbacks, self.model.objective)
         norms = any(getattr(c, "gradients", None) is True for c in self.callbacks)
         train = self._driver("fit", data, steps, by_batch=shuffle == "batch")

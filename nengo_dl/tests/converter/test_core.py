@@ -215,10 +215,10 @@ def test_a_model_that_cannot_be_read_is_refused_with_the_reason(make, error, mes
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scale_firing_rates": 0}, "above zero, got 0"),
-        ({"scale_firing_rates": float("nan")}, "above zero"),
-        ({"scale_firing_rates": [1, 2]}, "above zero"),
-        ({"scale_firing_rates": {"conv": -1}}, "above zero"),
+        ({"scale_firing_rates": 0}, "above 0, got 0"),
+        ({"scale_firing_rates": float("nan")}, "above 0"),
+        ({"scale_firing_rates": [1, 2]}, "above 0"),
+        ({"scale_firing_rates": {"conv": -1}}, "above 0"),
         ({"scale_firing_rates": {"cnov": 2}}, "'cnov' matches 0"),
         ({"swap_activations": {"relu": nengo.LIF}}, r"Write LIF\(\)"),
         ({"swap_activations": {"rleu": SPIKING}}, "swap_activations.*'rleu'"),

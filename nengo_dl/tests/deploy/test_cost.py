@@ -66,7 +66,10 @@ def test_decoders_are_synapses_and_encoders_are_multiplies():
         ({}, "n_steps"),
         ({"x": np.zeros((2, 1))}, "Add a time axis"),
         ({"x": np.full((1, 2, 1), np.nan)}, "finite"),
-        ({"n_steps": 1, "energy_per_synop": -1}, "energy_per_synop.*joules.*-1"),
+        (
+            {"n_steps": 1, "energy_per_synop": -1},
+            "energy_per_synop.*at least 0, got -1",
+        ),
     ],
 )
 def test_bad_arguments_are_named(arguments, message):

@@ -232,7 +232,7 @@ def test_python_in_a_network_is_refused_by_name(tmp_path, add):
             ValidationError,
             "whole number",
         ),
-        ("a", {"inputs": "stim"}, ValidationError, r"'stim'.*\['node'\]"),
+        ("a", {"inputs": "stim"}, ValidationError, r"'stim'.*\('node'\)"),
         ("a", {"sample": np.ones((2, 1))}, ValidationError, "time axis"),
         ("a", {"tolerance": "low"}, ValidationError, "tolerance"),
         ("a", {"train": (1, 2)}, SimulationError, "Call compile"),
@@ -264,3 +264,12 @@ def test_names_that_tensorflow_cannot_take_are_refused_there_only(tmp_path, labe
         names = [sim.get_name(node) for node in net.nodes]
     found = {value.name: value.doc_string for value in model.graph.input}
     assert found == {**dict(zip(names, labels, strict=True)), "sim_step": ""}
+
+
+def test_the_ending_of_the_name_chooses_the_format_unless_one_is_given(tmp_path):
+    with nengo.Network() as net:
+        nengo.Probe(nengo.Node([0]), synapse=0.01)
+    with nengo_dl.Simulator(net) as sim:
+        assert sim.export(tmp_path / "a.ONNX").format == "onnx"
+        assert sim.export(tmp_path / "b.onnx", "saved_model").format == "saved_model"
+    assert (tmp_path / "a.ONNX").is_file() and (tmp_path / "b.onnx").is_dir()

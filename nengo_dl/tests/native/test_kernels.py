@@ -1,6 +1,6 @@
 """The kernels at the sizes and values where their vector code has special cases."""
 
-from unittest.mock import Mock
+from unittest.mock import create_autospec
 
 import nengo
 import numpy as np
@@ -175,9 +175,9 @@ def test_a_step_shared_among_threads_equals_one_in_a_single_thread(dtype, monkey
     single = run(net, 20, dtype)
     monkeypatch.setattr("nengo_dl.native.assembler._THREAD_WORK", 50)
     monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 3)
-    monkeypatch.setattr(
-        machine, "_run_together", spy := Mock(wraps=machine._run_together)
-    )
+    together = machine.Machine._run_together
+    spy = create_autospec(together, side_effect=together)
+    monkeypatch.setattr(machine.Machine, "_run_together", spy)
     shared = run(net, 20, dtype)
     assert spy.call_count >= 20 * 5
     for probe in net.probes:

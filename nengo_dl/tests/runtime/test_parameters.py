@@ -344,6 +344,14 @@ def test_a_kill_during_saving_leaves_the_earlier_file_whole(saved):
     assert saved[0].read_bytes() == before
 
 
+def test_a_version_1_file_written_on_numpy_2_0_loads():
+    path, net = DATA / "params_v1_numpy_2_0.npz", channel()
+    with nengo_dl.Simulator(net) as sim, np.load(path) as file:
+        assert "allow_pickle" in file
+        sim.load_params(path)
+        assert_array_equal(sim.data[net.a].bias, file["networks[0].ensembles[0].bias"])
+
+
 def test_objects_that_changed_places_give_a_warning(tmp_path):
     def pair(*labels):
         with nengo.Network(seed=0) as net:

@@ -211,7 +211,7 @@ def test_labels_stay_text_and_listed_inputs_lose_their_functions(tmp_path):
 @pytest.mark.parametrize(
     "options, error, message",
     [
-        ({"inputs": ["nothing"]}, ValidationError, "input node.*'nothing'.*'image'"),
+        ({"inputs": ["nothing"]}, ValidationError, "'nothing'.*input node.*'image'"),
         ({"emulator": "no/python"}, ValidationError, "interpreter, got 'no/python'"),
         ({"sample": np.zeros((1, 5, 128))}, ValidationError, "emulator="),
         ({"tolerance": "low"}, ValidationError, "tolerance.*'low'"),
