@@ -175,17 +175,19 @@ def _refuse_python(simulation: Simulation, fed: list[Input]) -> None:
         for node in circuit.inputs
         if node.operator is not None and node.size and node not in fed
     ]
-    for group in simulation.plan.groups:
-        if isinstance(group.kind, (kinds.Host, kinds.Noise)):
-            if group.kind.operator not in sources:
-                problems.append(_python_problem(simulation, group.kind))
+    problems += [
+        _python_problem(simulation, group.kind, operator)
+        for group in simulation.plan.groups
+        if isinstance(group.kind, kinds.Host | kinds.Noise)
+        for operator in group.members
+        if operator not in sources
+    ]
     if problems:
         listed = listing(problems, 5, separator="; ")
         raise SimulationError(f"An export cannot run Python. {listed}.")
 
 
-def _python_problem(simulation: Simulation, call: kinds.Call) -> str:
-    operator = call.operator
+def _python_problem(simulation: Simulation, call: kinds.Call, operator: Any) -> str:
     touched = {signal.base for signal in operator.all_signals}
     owners = [
         getattr(obj, "ensemble", obj)

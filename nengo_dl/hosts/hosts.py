@@ -14,7 +14,8 @@ from nengo.builder.processes import SimProcess
 from nengo_dl.hosts import functions
 from nengo_dl.hosts.copies import Copies
 from nengo_dl.hosts.journal import Journal
-from nengo_dl.hosts.streams import Stream, evaluate, many_steps
+from nengo_dl.hosts.processes import many_steps
+from nengo_dl.hosts.streams import Stream, evaluate
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Group, Plan
@@ -36,10 +37,11 @@ class Hosts:
 
     def __init__(self, plan: Plan, seed: int) -> None:
         self.circuit = circuit = plan.circuit
-        calls = [g.kind for g in plan.groups if isinstance(g.kind, kinds.Call)]
         self._inputs = {source.operator for source in circuit.inputs} - {None}
-        stepped = {kind.operator for kind in calls if isinstance(kind, kinds.Host)}
-        noise = {kind.operator for kind in calls if isinstance(kind, kinds.Noise)}
+        stepped, noise = (
+            {op for g in plan.groups if isinstance(g.kind, kind) for op in g.members}
+            for kind in (kinds.Host, kinds.Noise)
+        )
         self._operators = self._inputs | stepped | noise
         self._order = {
             op: i for i, op in enumerate(circuit.operators) if op in self._inputs
@@ -132,9 +134,9 @@ class Hosts:
                 if isinstance(op, SimPyFunc):
                     stream = Stream(op, op.fn, size, empty)
                 else:
-                    running = self._row(row).running[op]
-                    many = many_steps(op, running, self.circuit.dt)
-                    stream = Stream(op, running.step, size, empty, many)
+                    copies = self._row(row)
+                    many = many_steps(op, copies, self.circuit.dt)
+                    stream = Stream(op, copies.running[op].step, size, empty, many)
                 self._streams[op, row] = stream
         return [self._streams[op, row] for row in rows]
 
@@ -276,6 +278,9 @@ class Hosts:
         if isinstance(op, SimPyFunc):
             functions.bind(op, self.circuit.dt, inputs, outputs)(step)
             return
+        if op not in self._operators:
+            _call_merged(kind, self.circuit.dt, inputs, outputs)
+            return
         for i, row in enumerate(rows):
             copies = self._row(row)
             signals, function = copies.signals, copies.running[op].step
@@ -291,3 +296,15 @@ class Hosts:
                 function()
             for signal, output in zip(kind.writes, outputs, strict=True):
                 output[i] = signals[signal].ravel()
+
+
+def _call_merged(
+    kind: kinds.Host, dt: float, inputs: Sequence[np.ndarray], outputs: list[np.ndarray]
+) -> None:
+    """Merged neurons keep nothing between calls: all their state is in the inputs."""
+    for i in range(len(inputs[0])):
+        pairs = zip(kind.reads, inputs, strict=True)
+        signals = {signal: value[i].astype(signal.dtype) for signal, value in pairs}
+        kind.operator.make_step(signals, dt, None)()
+        for signal, output in zip(kind.writes, outputs, strict=True):
+            output[i] = signals[signal]

@@ -4,11 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import nengo
 import numpy as np
 
 from nengo_dl.hosts import faults
-from nengo_dl.hosts.copies import Running
 
 
 @dataclass
@@ -24,7 +22,7 @@ class Stream:
     function: Callable[[float], Any]
     size: int
     values: np.ndarray
-    many: Callable[[int], np.ndarray] | None = None
+    many: Callable[[np.ndarray], np.ndarray] | None = None
     first: int = 0
     count: int = 0
     kept: bool = False
@@ -40,20 +38,6 @@ class Stream:
             self.values[: len(old)] = old
 
 
-def many_steps(
-    op: Any, running: Running, dt: float
-) -> Callable[[int], np.ndarray] | None:
-    """A function that draws the same noise as so many calls would, if one is known."""
-    process, plain = op.process, (nengo.dists.Gaussian, nengo.dists.Uniform)
-    if (
-        type(process) is not nengo.processes.WhiteNoise
-        or type(process.dist) not in plain
-    ):
-        return None
-    scale = 1 / np.sqrt(dt) if process.scale else 1
-    return lambda n: scale * process.dist.sample(n, op.output.size, rng=running.rng)
-
-
 def evaluate(streams: Sequence[Stream], first: int, n_steps: int, dt: float) -> None:
     """
     Fill the streams' values for these steps.
@@ -66,8 +50,9 @@ def evaluate(streams: Sequence[Stream], first: int, n_steps: int, dt: float) -> 
         stream.begin(first, n_steps)
         if stream.many is None:
             called.append(stream)
-        elif (missing := n_steps - stream.count) > 0:
-            stream.values[stream.count : n_steps] = stream.many(missing)
+        elif stream.count < n_steps:
+            times = np.arange(first + stream.count, first + n_steps) * dt
+            stream.values[stream.count : n_steps] = stream.many(times)
             stream.count = n_steps
     try:
         _call(called, first, n_steps, dt)

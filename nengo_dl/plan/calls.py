@@ -1,5 +1,6 @@
 """Reading the operators that stay opaque: Python code, and users' own kernels."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from nengo.builder import Operator, Signal
@@ -10,7 +11,7 @@ from nengo.exceptions import BuildError
 
 from nengo_dl import registry
 from nengo_dl.messages import warn
-from nengo_dl.plan import kinds
+from nengo_dl.plan import kinds, merging
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import Flow, Unit
@@ -33,11 +34,12 @@ def is_closed_loop(circuit: Circuit) -> bool:
     )
 
 
-def add_call(flow: Flow, kind: kinds.Call) -> list[Affine]:
-    """Add a call, and give its outputs."""
-    inputs = {f"in{i}": flow.read(signal) for i, signal in enumerate(kind.reads)}
-    ports = {f"out{i}": flow.port(signal.size) for i, signal in enumerate(kind.writes)}
-    flow.add(Unit(kind, inputs, essential=True), **ports)
+def add_call(flow: Flow, call: kinds.Call, family: int | None = None) -> list[Affine]:
+    """Add a call, which may join others of its ``family``, and give its outputs."""
+    kind = call if family is None else kinds.Mergeable(type(call), family)
+    inputs = {f"in{i}": flow.read(signal) for i, signal in enumerate(call.reads)}
+    ports = {f"out{i}": flow.port(signal.size) for i, signal in enumerate(call.writes)}
+    flow.add(Unit(kind, inputs, call.operator, essential=True), **ports)
     return [port.value for port in ports.values()]
 
 
@@ -48,7 +50,22 @@ def _carried(op: Any) -> list[Signal]:
     return [*op.sets, *op.incs, *op.updates]
 
 
-def read_call(flow: Flow, op: Any) -> None:
+def _call_to(op: Any, cls: type[kinds.Call], circuit: Circuit) -> kinds.Call:
+    clock = (circuit.step, circuit.time)
+    reads = [s for s in (*op.reads, *_carried(op)) if s not in clock and not s.sparse]
+    writes = (*op.sets, *op.incs, *op.updates)
+    return cls(op, tuple(dict.fromkeys(reads)), tuple(dict.fromkeys(writes)))
+
+
+def kind_of(batch: Sequence[Unit], circuit: Circuit) -> kinds.Kind:
+    """The kind of the group that these units make."""
+    kind, ops = batch[0].kind, [unit.member for unit in batch]
+    if not isinstance(kind, kinds.Mergeable):
+        return kind
+    return _call_to(merging.merged(ops) if len(ops) > 1 else ops[0], kind.call, circuit)
+
+
+def read_call(flow: Flow, op: Any, family: int | None = None) -> None:
     """Add an operator that has no built-in kernel."""
     circuit, subject = flow.circuit, registry.subject(op)
     compiled = registry.is_tensor_node(op) or registry.kernel_for(type(subject))
@@ -58,12 +75,8 @@ def read_call(flow: Flow, op: Any) -> None:
         return
     if not compiled:
         _check_host(op, subject)
-    clock = (circuit.step, circuit.time)
-    reads = [s for s in (*op.reads, *_carried(op)) if s not in clock and not s.sparse]
-    writes = tuple(dict.fromkeys((*op.sets, *op.incs, *op.updates)))
-    call = kinds.Compiled if compiled else kinds.Host
-    values = add_call(flow, call(op, tuple(dict.fromkeys(reads)), writes))
-    for signal, value in zip(writes, values, strict=True):
+    call = _call_to(op, kinds.Compiled if compiled else kinds.Host, circuit)
+    for signal, value in zip(call.writes, add_call(flow, call, family), strict=True):
         flow.write(signal, value)
 
 

@@ -181,6 +181,7 @@ class Call(Kind):
     Input ``i`` is the flat value of ``reads[i]``, and output ``i`` the new value of
     ``writes[i]``. A signal that the operator increments or carries over is in both.
     The circuit's ``step`` and ``time`` are in neither: the caller knows them.
+    The members are the circuit's operators: this one, or those merged into it.
     """
 
     operator: Operator
@@ -203,3 +204,11 @@ class Host(Call):
 @dataclass(frozen=True, eq=False)
 class Noise(Call):
     """A process with no input, which ``Hosts.ahead`` runs many steps at a time."""
+
+
+@dataclass(frozen=True)
+class Mergeable(Kind):
+    """Calls to neurons of one ``family``. In the plan, a group of them is one call."""
+
+    call: type[Call]
+    family: int

@@ -8,6 +8,7 @@ import numpy as np
 
 from nengo_dl.plan import kinds
 from nengo_dl.plan.affine import FACTORS, ROW, SOURCE, Affine
+from nengo_dl.plan.calls import kind_of
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.flow import Flow, Port, Unit
 from nengo_dl.plan.plan import (
@@ -41,7 +42,7 @@ def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
         )
     groups = [
         Group(
-            batch[0].kind,
+            kind_of(batch, circuit),
             tuple(unit.member for unit in batch),
             {n: space.join([u.inputs[n] for u in batch]) for n in batch[0].inputs},
             buffers,
@@ -83,6 +84,8 @@ def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
 
 
 def _used_whole(unit: Unit) -> Iterator[Parameter | None]:
+    if isinstance(unit.kind, kinds.Call):
+        return
     yield getattr(unit.kind, "kernel", None)
     yield getattr(unit.member, "parameter", None)
     yield getattr(unit.member, "log_tau", None)

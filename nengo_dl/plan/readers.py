@@ -10,7 +10,7 @@ from nengo.builder.probe import SimProbe
 from nengo.builder.processes import SimProcess
 
 from nengo_dl import loihi_neurons, nir_neurons, registry  # noqa: F401 (their kernels)
-from nengo_dl.plan import calls, filters, kinds, linear, neurons
+from nengo_dl.plan import calls, filters, kinds, linear, merging, neurons
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
@@ -26,7 +26,7 @@ class _Tracer:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
         self.flow = flow = Flow(circuit)
-        self.learning = Learning(flow)
+        self.learning, self.families = Learning(flow), merging.families(circuit)
         populations = [op for op in circuit.operators if isinstance(op, SimNeurons)]
         self.currents = {op.J.base for op in populations}
         self.activities = {op.output.base for op in populations}
@@ -128,7 +128,7 @@ class _Tracer:
         if model := neurons.neuron_model(op.neurons):
             neurons.read_neurons(self.flow, op, model)
         else:
-            calls.read_call(self.flow, op)
+            calls.read_call(self.flow, op, self.families.get(op))
 
     def _read_process(self, op: Any) -> None:
         flow = self.flow

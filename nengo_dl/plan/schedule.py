@@ -66,7 +66,7 @@ def _patience(kind: kinds.Kind) -> int:
     """How long a kind waits for others to become ready: costly groups should be few."""
     if isinstance(kind, kinds.Host):
         return 4
-    if isinstance(kind, kinds.Neurons):
+    if isinstance(kind, kinds.Neurons | kinds.Mergeable):
         return 3
     if isinstance(kind, kinds.Matmul):
         return 2 if kind.role == "encode" else 1

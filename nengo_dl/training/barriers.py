@@ -33,7 +33,7 @@ def warn_of_barriers(simulation: Simulation, signals: list[Signal]) -> None:
     """Name the trainable parameters that reach ``signals`` only through Python code."""
     plan, circuit = simulation.plan, simulation.circuit
     groups = (*plan.groups, *plan.updates)
-    hosts = [g.kind.operator for g in groups if isinstance(g.kind, Host)]
+    hosts = [op for g in groups if isinstance(g.kind, Host) for op in g.members]
     if not hosts:
         return
     writers = collections.defaultdict(list)
