@@ -444,7 +444,11 @@ class Simulator:
         include_state: bool = False,
         include_non_trainable: bool | None = None,
     ) -> None:
-        """Write the parameters, and the state if asked, to an ``.npz`` file."""
+        """
+        Write the parameters, and the state if asked, to an ``.npz`` file.
+
+        ``include_non_trainable`` is the deprecated name of ``include_state``.
+        """
         include_state = _state_option(include_state, include_non_trainable)
         parameters.save_params(self._opened("save parameters"), path, include_state)
 

@@ -22,7 +22,8 @@ def _is_number(value: Any) -> bool:
 
 def _text(value: Any) -> str:
     if _is_number(value):
-        return f"{value:,}" if isinstance(value, numbers.Integral) else f"{value:.4g}"
+        whole = isinstance(value, numbers.Integral) or 1e3 <= abs(value) < 1e12
+        return f"{round(value):,}" if whole else f"{value:.4g}"
     text = "" if value is None else str(value)
     # Labels are the user's own: a line break or an escape code must not act as one.
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
@@ -88,12 +89,15 @@ class Table:
             raise NotImplementedError  # IPython then goes on to `_repr_html_`
 
     def _repr_html_(self) -> str:
-        sides = ["right" if right else "left" for right in self._numeric()]
+        styles = [
+            f"padding: 0.2em 0.6em; text-align: {'right' if right else 'left'}"
+            for right in self._numeric()
+        ]
 
         def line(tag: str, row: tuple[Any, ...]) -> str:
             cells = "".join(
-                f'<{tag} style="text-align: {side}">{html.escape(_text(value))}</{tag}>'
-                for side, value in zip(sides, row, strict=True)
+                f'<{tag} style="{style}">{html.escape(_text(value))}</{tag}>'
+                for style, value in zip(styles, row, strict=True)
             )
             return f"<tr>{cells}</tr>"
 

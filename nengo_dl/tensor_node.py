@@ -124,7 +124,7 @@ class TensorNode(nengo.Node):
 
     @property
     def output(self) -> Callable[..., NoReturn]:
-        """What another backend would call: it raises ``SimulationError``."""
+        """What another backend would call, which raises ``SimulationError``."""
         return _refuse_to_run
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,9 @@ def eagerly() -> Any:
 
 def function(body: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     """``body`` as a graph, traced once per shape, and compiled if ``xla``."""
-    return tf.function(body, jit_compile=xla or None, autograph=False)
+    # TensorFlow counts traces by the function's code, which all simulators share, and
+    # would warn of retracing at the fifth. A partial has a count of its own.
+    return tf.function(partial(body), jit_compile=xla or None, autograph=False)
 
 
 def trace(body: Callable[[Values], Any], specs: Values) -> bool:

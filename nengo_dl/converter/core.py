@@ -62,9 +62,12 @@ class Converter:
         The result.
     model : keras.Model
         The model, in Functional form.
-    inputs, outputs, layers : Mapping
-        From a Keras tensor or layer to its input node, its probe, or the object that
-        carries it.
+    inputs : Mapping
+        From a Keras input to its node.
+    outputs : Mapping
+        From a Keras output to its probe.
+    layers : Mapping
+        From a Keras tensor or layer to the object that carries it.
     scales : dict
         The firing-rate scale of each layer that has neurons.
     """

@@ -40,10 +40,11 @@ class Diagnosis(Table):
         Both of those, as a sentence.
     mean_rate : float
         The firing rate, in Hz, over all neurons and examples.
-    error, agreement : dict
-        For each output's name, an array over the steps: the error relative to the size
-        of Keras' output, and the fraction of examples whose largest entry is Keras'.
-        Without a synapse, the output is averaged over the steps so far.
+    error : dict
+        For each output's name, the error at each step, relative to the size of Keras'
+        output. Without a synapse, the output is averaged over the steps so far.
+    agreement : dict
+        Likewise, the fraction of examples whose largest entry is Keras'.
     """
 
     def __init__(

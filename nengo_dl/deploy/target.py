@@ -6,13 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Check:
-    """
-    How a written export compared with the simulator.
-
-    ``error`` is the largest difference, as a fraction of the size of the simulator's
-    output, or None if the export was not run. ``note`` says what was compared, or why
-    nothing was and what to install.
-    """
+    """How a written export compared with the simulator, as `Export` describes."""
 
     error: float | None
     note: str
@@ -20,7 +14,13 @@ class Check:
 
 @dataclass(frozen=True)
 class Export:
-    """What ``Simulator.export`` wrote. ``error`` and ``note`` are as in ``Check``."""
+    """
+    What ``Simulator.export`` wrote.
+
+    ``error`` is the largest difference, as a fraction of the size of the simulator's
+    output, or None if the export was not run. ``note`` says what was compared, or why
+    nothing was and what to install.
+    """
 
     path: Path
     format: str

@@ -17,6 +17,14 @@ def test_text_is_aligned_left_and_numbers_right():
     ]
 
 
+@pytest.mark.parametrize(
+    "value, text",
+    [(86240.3, "86,240"), (-6186.0, "-6,186"), (4.8e-6, "4.8e-06"), (np.inf, "inf")],
+)
+def test_a_large_mean_is_written_like_a_count(value, text):
+    assert str(Table("", ["n"], [[value]])).split()[-1] == text
+
+
 def test_a_label_stays_text_in_html_and_in_a_terminal():
     label = "<b>&\n\x1b[2J"
     table = Table(label, [label], [[label]], [label])

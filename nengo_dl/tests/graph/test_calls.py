@@ -1,5 +1,8 @@
 """``TensorGraph`` as a Keras layer: batches, state, and what it refuses."""
 
+import subprocess
+import sys
+
 import keras
 import nengo
 import numpy as np
@@ -165,3 +168,18 @@ def test_a_nodes_name_may_hold_a_slash():
         named = {"left.slash.eye": X[:1], "n_steps": np.full((1, 1), 4)}
         np.testing.assert_array_equal(sim.keras_model(named)[0], found)
     np.testing.assert_allclose(found, np.cumsum(X[:1], axis=1), atol=1e-6)
+
+
+def test_many_simulators_in_a_row_draw_no_warning_about_retracing():
+    script = """
+import nengo, nengo_dl
+with nengo.Network() as net:
+    nengo.Probe(nengo.Node(1))
+for _ in range(6):
+    with nengo_dl.Simulator(net, engine="graph") as sim:
+        sim.step()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, check=True
+    )
+    assert b"retracing" not in done.stderr + done.stdout
