@@ -37,7 +37,7 @@ def _filtered_noise(op: Any, copies: Copies, dt: float) -> Many | None:
     step = synapse.make_step(op.output.shape, op.output.shape, dt, None, state)
 
     def many(times: np.ndarray) -> np.ndarray:
-        values = draw(times)
+        values = draw(times).astype(float)
         for t, row in zip(times, values, strict=True):
             row[:] = step(t, row)
         return values

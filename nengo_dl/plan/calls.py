@@ -89,9 +89,15 @@ def _check_host(op: Operator, subject: Any) -> None:
     if not isinstance(op, SimPyFunc):
         what = "neuron type" if isinstance(op, SimNeurons) else "class"
         name = type(subject).__name__
+        shared = (
+            " If it treats each neuron by itself, elementwise = True in the class lets "
+            "ensembles share one call."
+            if isinstance(op, SimNeurons) and not hasattr(subject, "elementwise")
+            else ""
+        )
         warn(
             f"The {what} {name} has no compiled kernel, so its NumPy code runs in "
             "Python at every step, once per batch element. That is about as slow as "
             "Nengo, and passes no gradient. To compile it, use "
-            f"nengo_dl.register_kernel({name})."
+            f"nengo_dl.register_kernel({name}).{shared}"
         )

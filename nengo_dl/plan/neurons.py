@@ -34,11 +34,6 @@ def _built_in(cls: type) -> type | None:
     return registry.dynamics_of(cls, _CONSTANTS)
 
 
-def has_built_in_dynamics(cls: type) -> bool:
-    """Whether a neuron type's NumPy step is that of a built-in type."""
-    return _built_in(cls) is not None
-
-
 def neuron_model(neuron_type: Any) -> type | None:
     """The built-in class whose kernel simulates a neuron type, if any does."""
     cls: type = type(neuron_type)

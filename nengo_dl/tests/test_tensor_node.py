@@ -168,7 +168,7 @@ def test_a_layer_that_does_not_fit_its_input_leaves_nothing_behind():
     with nengo.Network() as net:
         source = nengo.Node(np.zeros(4))
         for func in (ops.tanh, nengo.LIF()):
-            with pytest.raises(ValidationError, match="size"):
+            with pytest.raises(ValidationError, match=r"the 4 values.*got \(5,\)"):
                 Layer(func)(source, shape_in=(5,))
         with pytest.raises(ValidationError, match="got ndarray"):
             Layer(ops.tanh)(np.zeros(4))

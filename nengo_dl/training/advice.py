@@ -3,11 +3,14 @@
 from typing import Any
 
 import keras
+import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.checks import is_finite
 from nengo_dl.messages import listing, warn
+from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.kinds import Call
+from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.barriers import warn_of_barriers
 from nengo_dl.training.examples import Examples
@@ -55,6 +58,8 @@ class Checks:
         """A neuron is silent on NaN, so the loss would not show what it destroys."""
         for port, array in examples.inputs.items():
             if self.nan_is_foreseen or is_finite(array):
+                continue
+            if is_finite(array[..., _columns_in_use(self.simulation.plan, port)]):
                 continue
             problem = f"data for {port.owner} holds NaN or infinity"
             remedy = "Replace those values, as np.nan_to_num does."
@@ -118,6 +123,19 @@ class Checks:
                 f"the next step, and there are synapses on {listing(slow)}. Use "
                 "synapse=None, or more steps."
             )
+
+
+def _columns_in_use(plan: Plan, port: Input) -> np.ndarray:
+    """Which of an input's values anything reads, other than a probe of the input."""
+    groups = (*plan.groups, *plan.updates)
+    terms = [t for g in groups for linear in g.inputs.values() for t in linear.terms]
+    terms += [t for r in plan.readouts for t in r.value.terms if t.factors.size]
+    buffer = plan.inputs[plan.circuit.inputs.index(port)]
+    used = np.zeros(port.size, bool)
+    for term in terms:
+        if term.buffer is buffer:
+            used[term.columns] = True
+    return used
 
 
 def require_trainable(simulation: Simulation, model: Any) -> None:

@@ -10,12 +10,17 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl.training.objective import Objective
 
-# The names of metrics that are better when higher. Keras 2 went by the name too.
-_HIGHER = re.compile(
-    r"accuracy|precision|recall|sensitivity|specificity|similarity|correlation|true_"
-    r"|(^|_)(acc|auc|f1|fbeta|fmeasure|io_?u|r2)($|_)",
-    re.IGNORECASE,
-)
+# Which way a metric improves, by the name of its class or else by its own.
+_MODES = {
+    "min": re.compile(
+        r"(?i)error|loss|crossentropy|hinge|divergence|poisson|log_?cosh|huber|false"
+        r"|(^|_)(mae|mape|r?mse|msle|kld)($|_)"
+    ),
+    "max": re.compile(
+        r"(?i)accuracy|precision|recall|sensitivity|specificity|similarity|correlation"
+        r"|true_?(pos|neg)|io_?u$|(^|_)(acc|auc|f1|fbeta|fmeasure|r2)($|_|score)"
+    ),
+}
 _WRITERS = (
     keras.callbacks.CSVLogger,
     keras.callbacks.ModelCheckpoint,
@@ -46,11 +51,17 @@ def _reader(callback: Any) -> Any:
     return callback
 
 
+def _mode(*names: str) -> str:
+    """Where no name tells, ``"auto"`` makes Keras ask the user for a mode."""
+    found = (mode for n in names for mode, known in _MODES.items() if known.search(n))
+    return next(found, "auto")
+
+
 def set_directions(callbacks: list[Any], objective: Objective) -> None:
     """Tell callbacks that monitor a probe's result which way is better: Keras can't."""
     modes = {f"{name}_loss": "min" for name in objective.losses}
     for key, metric in objective.metrics.items():
-        modes[key] = "max" if _HIGHER.search(metric.name) else "min"
+        modes[key] = _mode(type(metric.tracker).__name__, metric.name)
     modes |= {f"val_{key}": mode for key, mode in modes.items()}
     for callback in callbacks:
         monitor = getattr(callback, "monitor", None)

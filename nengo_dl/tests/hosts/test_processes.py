@@ -21,6 +21,9 @@ SOURCES = [
     processes.FilteredNoise(default_size_out=3, seed=4),
     processes.FilteredNoise(nengo.Alpha(0.01), scale=False, default_size_out=3),
     processes.FilteredNoise(nengo.Triangle(0.004), default_size_out=3),
+    processes.FilteredNoise(
+        dist=dists.Uniform(0, 2, integer=True), scale=False, default_size_out=3
+    ),
     processes.BrownNoise(default_size_out=3),
     # Times on a step, between two, and half way.
     processes.Piecewise({0.02: [1, 2, 3], 0.003: [4, 5, 6], 0.0105: [7, 8, 9]}),

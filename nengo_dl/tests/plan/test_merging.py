@@ -3,6 +3,7 @@
 import pickle
 
 import nengo
+import nengo_loihi
 import numpy as np
 import pytest
 from nengo.exceptions import SimulationError
@@ -16,6 +17,7 @@ SIZES = (6, 6, 9, 6)
 
 
 class Tiring(nengo.RectifiedLinear):
+    elementwise = True
     state = {"fatigue": nengo.dists.Uniform(0, 1)}
 
     def __init__(self, speed=20.0):
@@ -31,7 +33,7 @@ class Tiring(nengo.RectifiedLinear):
 
 
 class CompiledTiring(Tiring):
-    pass
+    elementwise = True
 
 
 @nengo_dl.register_kernel(CompiledTiring)
@@ -47,43 +49,18 @@ class WinnerTakesAll(Tiring):
         output[output < output.max()] = 0
 
 
-class Inhibiting(Tiring):
-    """Any active neuron rests the whole ensemble, and there nearly always is one."""
+class Delaying(nengo.RectifiedLinear):
+    elementwise = True
 
-    def step(self, dt, J, output, fatigue):
-        super().step(dt, J, output, fatigue)
-        if (J > 0).any():
-            fatigue[:] = 0
+    def rates(self, x, gain, bias):
+        return np.maximum(self.current(x, gain, bias), 0)
 
+    def make_state(self, n_neurons, rng=np.random, dtype=None):
+        return {"past": np.zeros((3, n_neurons))}
 
-class LateToShare(Tiring):
-    def step(self, dt, J, output, fatigue):
-        output[:] = np.maximum(J, 0)
-        fatigue += 0.05
-        output[fatigue > 2] = output.mean()
-
-
-class Graded(Tiring):
-    def step(self, dt, J, output, fatigue):
-        super().step(dt, J * np.linspace(1, 2, len(J)), output, fatigue)
-
-
-class SixOrNine(Tiring):
-    def step(self, dt, J, output, fatigue):
-        super().step(dt, J * {6: 1, 9: 1}[len(J)], output, fatigue)
-
-
-class Counting(Tiring):
-    calls = 0
-
-    def step(self, dt, J, output, fatigue):
-        self.calls += 1
-        super().step(dt, J, output, fatigue)
-
-
-class RarelyRandom(Tiring):
-    def step(self, dt, J, output, fatigue):
-        super().step(dt, J * (np.random.rand(len(J)) > 1e-12), output, fatigue)
+    def step(self, dt, J, output, past):
+        output[:] = np.maximum(past[0], 0)
+        past[:] = [*past[1:], J]
 
 
 def wave(t):
@@ -103,7 +80,8 @@ def network(types):
             nengo.Connection(ensemble, last, transform=0.3, synapse=None)
         for ensemble in net.ensembles:
             nengo.Probe(ensemble.neurons)
-            nengo.Probe(ensemble.neurons, "fatigue")
+            for name in ensemble.neuron_type.state:
+                nengo.Probe(ensemble.neurons, name)
     return net
 
 
@@ -123,8 +101,8 @@ def assert_as_nengo(sim, net, n_steps):
     "cls, engine",
     [*((Tiring, engine) for engine in ENGINES), (CompiledTiring, "graph")],
 )
-def test_equal_types_share_a_call_and_give_nengos_answers(cls, engine):
-    net = network([cls() for _ in SIZES])
+def test_an_elementwise_type_shares_a_call_and_gives_nengos_answers(cls, engine):
+    net = network([cls()] * 4)
     with simulator(net, dtype="float64", minibatch_size=2, engine=engine) as sim:
         assert calls(sim) == [1, 3]
         sim.run_steps(30)
@@ -141,10 +119,8 @@ def test_a_pickled_simulator_goes_on_from_the_merged_state():
         assert_as_nengo(copy, copy.model.toplevel, 20)
 
 
-@pytest.mark.parametrize(
-    "cls", [WinnerTakesAll, LateToShare, Graded, SixOrNine, Counting, RarelyRandom]
-)
-def test_a_type_that_is_not_one_rule_for_each_neuron_keeps_a_call_per_ensemble(cls):
+@pytest.mark.parametrize("cls", [WinnerTakesAll, Delaying])
+def test_a_subclass_and_a_state_of_another_shape_keep_a_call_per_ensemble(cls):
     net = network([cls()] * 4)
     with simulator(net, dtype="float64", minibatch_size=2) as sim:
         assert calls(sim) == [1, 1, 1, 1]
@@ -152,26 +128,32 @@ def test_a_type_that_is_not_one_rule_for_each_neuron_keeps_a_call_per_ensemble(c
         assert_as_nengo(sim, net, 30)
 
 
-def test_a_coupling_is_found_in_ensembles_so_large_that_they_all_behave_alike():
-    with nengo.Network(seed=0) as net:
-        for intercept, drive in ((-0.5, 1), (0.5, 0)):
-            intercepts = nengo.dists.Choice([intercept])
-            ens = nengo.Ensemble(
-                300, 1, neuron_type=Inhibiting(), intercepts=intercepts
-            )
-            nengo.Connection(nengo.Node(drive), ens, synapse=None)
-            nengo.Probe(ens.neurons, "fatigue")
-    with simulator(net, dtype="float64", minibatch_size=2) as sim:
-        sim.run_steps(5)
-        assert_as_nengo(sim, net, 5)
-
-
-def test_types_that_nengo_calls_equal_stay_apart_if_an_attribute_differs():
-    types = [Tiring(20.0), Tiring(20.0), Tiring(20.000001), Tiring(20.0)]
-    assert types[0] == types[2]
-    net = network(types)
-    with simulator(net, dtype="float64", minibatch_size=2) as sim:
+def test_equal_instances_stay_apart_so_that_one_can_be_changed_between_runs():
+    shared, changed = Tiring(), Tiring()
+    net = network([shared, changed, shared, shared])
+    with simulator(net, dtype="float64") as sim:
+        with nengo.Simulator(net, progress_bar=False, optimize=False) as nengos:
+            for changed.speed in (20.0, 500.0):
+                sim.run_steps(10)
+                nengos.run_steps(10)
         assert calls(sim) == [1, 1, 2]
+    for probe in net.probes:
+        assert_matches(sim.data[probe], nengos.data[probe], 1e-10, probe)
+
+
+@pytest.mark.parametrize(
+    "make, expected",
+    [
+        (lambda i, n: nengo_dl.NirIF(), [1, 3]),
+        (lambda i, n: nengo_dl.NirLIF(0.02 + 1e-7 * (i == 1)), [1, 1, 2]),
+        (lambda i, n: nengo_dl.NirLIF(np.linspace(0.01, 0.02, n)), [1, 1, 1, 1]),
+        (lambda i, n: nengo_loihi.LoihiLIF(), [1, 3]),
+    ],
+)
+def test_the_chips_types_share_a_call_where_their_constants_are_equal(make, expected):
+    net = network([make(i, n) for i, n in enumerate(SIZES)])
+    with simulator(net, dtype="float64", minibatch_size=2) as sim:
+        assert calls(sim) == expected
         sim.run_steps(30)
         assert_as_nengo(sim, net, 30)
 

@@ -42,6 +42,20 @@ def test_nan_in_an_input_never_reaches_the_weights():
         assert sum("NaN" in str(warning.message) for warning in caught) == 1
 
 
+def test_nan_may_stand_in_a_column_that_meets_no_parameter():
+    with nengo.Network() as net:
+        x, out = nengo.Node(np.zeros(4)), nengo.Node(size_in=2)
+        conn = nengo.Connection(x[:3], out, transform=WEIGHTS, synapse=None)
+        probe, _ = nengo.Probe(out), nengo.Probe(x)
+    with simulator(net, 10) as sim:
+        sim.compile(keras.optimizers.SGD(1.0), loss={probe: "mse"})
+        sim.fit(np.insert(X, 3, np.nan, axis=2), {probe: Y}, verbose=0)
+        slope = 2 * np.einsum("nto,nti->oi", X @ WEIGHTS.T - Y, X) / Y.size
+        assert_allclose(sim.data[conn].weights, WEIGHTS - slope, atol=1e-6)
+        with pytest.raises(ValidationError, match="NaN"):
+            sim.fit(np.insert(X, 2, np.nan, axis=2), {probe: Y}, verbose=0)
+
+
 def test_a_network_may_replace_missing_values_itself():
     with nengo.Network() as net:
         fill = nengo_dl.Layer(keras.ops.nan_to_num)(nengo.Node(np.zeros(3)))
@@ -106,16 +120,32 @@ def test_a_fault_in_a_loss_of_the_users_is_not_blamed_on_the_data(sim, loss, tex
 
 @pytest.mark.parametrize(
     "monitor, best",
-    [("val_out_loss", min), ("out_mae", min), ("val_out_cosine_similarity", max)],
+    [
+        ("val_out_loss", min),
+        ("out_mae", min),
+        ("val_out_cosine_similarity", max),
+        ("out_errorless", max),
+    ],
 )
 def test_a_callback_knows_which_way_a_probes_result_improves(monitor, best):
     stop = keras.callbacks.EarlyStopping(monitor, patience=9)
     with simulator(linear()) as sim:
-        metrics = {"out": ["mae", "cosine_similarity"]}
+        renamed = keras.metrics.CosineSimilarity(name="errorless")
+        metrics = {"out": ["mae", "cosine_similarity", renamed]}
         sim.compile("sgd", loss={"out": "mse"}, metrics=metrics, run_eagerly=True)
         options = {"validation_data": (X, {"out": Y}), "epochs": 3, "verbose": 0}
         seen = sim.fit(X, {"out": Y}, callbacks=[stop], **options).history[monitor]
     assert min(seen) < max(seen) and stop.best == best(seen)
+
+
+def test_the_way_in_which_an_unknown_metric_improves_is_never_guessed(sim):
+    def closeness(y_true, y_pred):
+        return -keras.ops.abs(y_true - y_pred)
+
+    sim.compile(keras.optimizers.SGD(0.0), loss="mse", metrics=[closeness])
+    stop = keras.callbacks.EarlyStopping("out_closeness")
+    with pytest.raises(ValueError, match="mode='max'"):
+        sim.fit(X, {"out": Y}, callbacks=[stop], verbose=0)
 
 
 def test_a_misspelt_keyword_is_refused_with_the_right_one(sim):

@@ -7,11 +7,13 @@ import nengo_dl
 from nengo_dl.deploy import loihi
 from nengo_dl.tests.deploy import digits
 
-STEPS, SETTLING, SCALE = 40, 20, 200
+# The last image takes about 40 steps to fade. Read sooner, the scores would also
+# measure the chip's extra step of delay in each layer.
+STEPS, SETTLING, SCALE = 60, 40, 200
 
 
 def accuracies(emulator, folder, n_images, neuron_type, **settings):
-    """Per cent right here and in the emulator, for images shown one after another."""
+    """Per cent right here, and in the emulator; and how far apart their scores are."""
     converter = digits.trained(
         folder / "params", neuron_type, SCALE, 0.005, 6, **settings
     )
@@ -27,8 +29,13 @@ def accuracies(emulator, folder, n_images, neuron_type, **settings):
         sim.run_steps(len(x), data={"image": x[None]})
     (on_chip,) = loihi.emulate(emulator, folder / "digits.pkl", {"image": x})
     scores = np.reshape([sim.data[net.probes[0]], on_chip], (2, n_images, STEPS, 10))
-    guesses = scores[:, :, SETTLING:].sum(axis=2).argmax(axis=-1)
-    return 100 * (guesses == test.labels[:n_images]).mean(axis=1)
+    here, there = sums = scores[:, :, SETTLING:].sum(axis=2)
+    right = 100 * (sums.argmax(axis=-1) == test.labels[:n_images]).mean(axis=1)
+    apart = np.linalg.norm(here - there) / np.linalg.norm(here)
+    print(
+        f"\n{neuron_type}: {right} % right here and in the emulator; {apart:.1%} apart"
+    )
+    return *right, apart
 
 
 @pytest.mark.filterwarnings("ignore:.*not checked", "ignore:Loihi will give")
@@ -37,10 +44,10 @@ def test_a_classifier_trained_for_loihi_keeps_its_accuracy(
     emulator, tmp_path, n_images
 ):
     neurons = nengo_loihi.LoihiSpikingRectifiedLinear()
-    ours, chip = accuracies(emulator, tmp_path, n_images, neurons, loihi_weights=True)
-    print(f"\nTrained for Loihi: {ours:.1f}% here, {chip:.1f}% in the emulator")
+    ours, chip, apart = accuracies(
+        emulator, tmp_path, n_images, neurons, loihi_weights=True
+    )
     assert ours > 90 and abs(ours - chip) <= 1
     if n_images > 300:
         plain = accuracies(emulator, tmp_path, n_images, nengo.SpikingRectifiedLinear())
-        print("Trained without: {:.1f}% here, {:.1f}% in the emulator".format(*plain))
-        assert plain[0] - plain[1] > ours - chip
+        assert plain[2] > 2 * apart
