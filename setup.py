@@ -27,7 +27,7 @@ EXAMPLES = [
 EXTRAS = {
     **FEATURES,
     "iree": ["iree-base-compiler>=3.14", "iree-base-runtime>=3.14"],
-    "jax": ["jax>=0.10"],
+    "jax": ["jax>=0.10.2"],
     "gpu": ["tensorflow[and-cuda]"],
     "docs": [*EXAMPLES, "furo", "myst-nb>=1.1", "sphinx>=8"],
     "tests": [
