@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.ticker import NullFormatter
 
 PANELS = (
     ("us", "Warm time per step (µs)"),
@@ -28,7 +28,6 @@ def save_plot(rows: list[dict[str, Any]], path: Path) -> None:
             axes.annotate(text, where, (8, 0), textcoords="offset points", va="center")
         axes.set(xscale="log", xlabel=label, ylim=(len(rows) - 0.5, -0.5))
         axes.margins(x=0.2)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.spines[["top", "right"]].set_visible(False)

@@ -97,7 +97,7 @@ def _check_host(op: Operator, subject: Any) -> None:
         )
         warn(
             f"The {what} {name} has no compiled kernel, so its NumPy code runs in "
-            "Python at every step, once per batch element. That is about as slow as "
+            "Python at every step, once per batch element. That is no faster than "
             "Nengo, and passes no gradient. To compile it, use "
             f"nengo_dl.register_kernel({name}).{shared}"
         )
