@@ -31,8 +31,18 @@ def samples(model, rng, count=3):
     return [rng.uniform(-1, 1, shape).astype("float32") for shape in shapes]
 
 
+def needs_xla(layer):
+    """TensorFlow without oneDNN transposes a channels-first convolution only in XLA."""
+    if isinstance(layer, keras.Model):
+        return any(map(needs_xla, layer.layers))
+    transposed = type(layer).__name__.endswith("DTranspose")
+    return transposed and layer.data_format == "channels_first"
+
+
 def in_keras(model, data):
-    results = keras.Model(model.inputs, model.outputs)(data)
+    plain = keras.Model(model.inputs, model.outputs)
+    plain.jit_compile = needs_xla(model)
+    results = plain.predict_on_batch(data) if plain.jit_compile else plain(data)
     return [keras.ops.convert_to_numpy(y) for y in keras.tree.flatten(results)]
 
 

@@ -44,7 +44,8 @@ def test_one_step_and_its_gradients_equal_keras(seed):
         flat = [y.reshape(4, 1, -1) for y in targets]
         sim.fit(feed, dict(zip(probes, flat, strict=True)), verbose=0)
         second = sim.predict(feed, verbose=0)
-    model.compile(keras.optimizers.SGD(0.2), loss=["mse", "mse"], run_eagerly=True)
+    how = {"jit_compile" if support.needs_xla(model) else "run_eagerly": True}
+    model.compile(keras.optimizers.SGD(0.2), loss=["mse", "mse"], **how)
     model.train_on_batch(data, targets)
     after = support.in_keras(model, data)
 
