@@ -52,6 +52,9 @@ setup(
     author="The nengo_dl developers",
     license="MIT",
     packages=find_packages(include=["nengo_dl*"]),
+    # This puts an editable installation on sys.path. An import hook would lose to the
+    # folder of compiled kernels that an earlier installation leaves in site-packages.
+    package_dir={"": "."},
     package_data={"": ["data/*", "data/*/*", "*.ini"]},
     python_requires=">=3.11",
     install_requires=[

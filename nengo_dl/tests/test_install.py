@@ -49,3 +49,9 @@ def test_a_fresh_installation_simulates_and_trains(source, tmp_path, monkeypatch
 
     assert "times Nengo's speed" in run("nengo-dl", "run", "--example", "--compare")
     run("python", "-c", USE)
+
+    # The README's second command follows its first, whose compiled kernels stay behind.
+    subprocess.run(["git", "clone", "-q", ROOT, "clone"], check=True)
+    run("pip", "install", "--no-deps", "-e", "./clone")
+    found = run("python", "-c", "import nengo_dl; print(nengo_dl.__file__)")
+    assert Path(found.strip()) == tmp_path / "clone" / "nengo_dl" / "__init__.py"
