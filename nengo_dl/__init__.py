@@ -3,7 +3,8 @@
 import importlib
 from typing import Any
 
-from nengo_dl import keras_names, version
+from nengo_dl import version
+from nengo_dl._support import keras_names
 from nengo_dl.simulator import Simulator
 
 __version__ = version.version
@@ -23,7 +24,7 @@ _HOMES = {
     "TensorNode": "tensor_node",
     "configure_settings": "config",
     "from_nir": "deploy",
-    "register_kernel": "registry",
+    "register_kernel": "models.registry",
     "tensor_layer": "tensor_node",
 }
 _MODULES = (

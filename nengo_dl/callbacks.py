@@ -10,7 +10,7 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 
-from nengo_dl.extras import require
+from nengo_dl._support.extras import require
 from nengo_dl.plan.names import sanitize_name, unused_name
 
 __all__ = ["IsolateState", "NengoSummaries", "TensorBoard"]

@@ -17,7 +17,7 @@ from nengo.exceptions import (
 )
 from nengo.params import Parameter
 
-from nengo_dl.messages import did_you_mean, warn
+from nengo_dl._support.messages import did_you_mean, warn
 
 __all__ = ["configure_settings", "get_setting"]
 

@@ -9,8 +9,8 @@ import nengo
 from keras import ops
 from nengo.exceptions import ValidationError
 
-from nengo_dl import config, plan
-from nengo_dl.backends import Tensor
+from nengo_dl import builder, config, plan
+from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.hosts import Hosts
 from nengo_dl.runtime import options
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
@@ -157,7 +157,7 @@ def _circuit(
     network: nengo.Network, inputs: Any, outputs: Any, dt: float, dtype: str | None
 ) -> plan.Circuit:
     settings = replace(config.read_settings(network, dtype), use_loop=True)
-    circuit = plan.describe(plan.build_model(network, dt, settings.dtype), settings)
+    circuit = plan.describe(builder.build_model(network, dt, settings.dtype), settings)
     nodes = choose_inputs(circuit, inputs, "NetworkLayer.inputs")
     if not nodes:
         raise ValidationError(

@@ -7,7 +7,7 @@ New code should use `nengo_dl.register_kernel`.
 from types import SimpleNamespace
 from typing import Any
 
-from nengo_dl import registry
+from nengo_dl.models import registry
 
 __all__ = ["SimNeuronsBuilder", "TFNeuronBuilder"]
 

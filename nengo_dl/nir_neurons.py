@@ -8,8 +8,8 @@ from nengo.dists import Choice
 from nengo.exceptions import ValidationError
 from nengo.params import NdarrayParam, NumberParam
 
-from nengo_dl import whole_steps
-from nengo_dl.registry import register_kernel
+from nengo_dl.models import whole_steps
+from nengo_dl.models.registry import register_kernel
 
 __all__ = ["NirIF", "NirLIF"]
 

@@ -15,9 +15,8 @@ from nengo.exceptions import (
     ValidationError,
 )
 
-from nengo_dl import config, deploy, plan
-from nengo_dl.backends import replicas
-from nengo_dl.messages import warn
+from nengo_dl import builder, config, deploy, plan
+from nengo_dl._support.messages import warn
 from nengo_dl.runtime import engines, explain, freeze, options, parameters, pickling
 from nengo_dl.runtime.data import SimulationData, warn_closed
 from nengo_dl.runtime.progress import build_progress
@@ -26,6 +25,7 @@ from nengo_dl.runtime.runner import Runner
 from nengo_dl.runtime.scope import keras_defaults
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.tables import Table, show
+from nengo_dl.training import replicas
 
 __all__ = ["SimulationData", "Simulator"]
 
@@ -100,7 +100,7 @@ class Simulator:
         options.check_precision(settings)
         self.progress_bar, self.optimize = progress_bar, optimize
         with build_progress(progress_bar, network) as progress:
-            model = plan.build_model(network, dt, settings.dtype, model, progress)
+            model = builder.build_model(network, dt, settings.dtype, model, progress)
         simulation = Simulation(model, plan.describe(model, settings), **vars(chosen))
         self._open(simulation, Recording(simulation.plan, simulation.minibatch_size))
 
@@ -141,7 +141,7 @@ class Simulator:
     @staticmethod
     def _trainer_of(simulation: Simulation) -> Any:
         if simulation.trainer is None:
-            from nengo_dl.training import Trainer
+            from nengo_dl.training.trainer import Trainer
 
             simulation.trainer = Trainer(simulation)
         return simulation.trainer

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from nengo_dl import backends, tensor_node  # noqa: F401 (files name its operator)
-from nengo_dl.backends import Tensor, Values
-from nengo_dl.graph.inputs import batch_and_length, check_shapes, placeholder
-from nengo_dl.graph.simulation import GraphSimulation
+from nengo_dl import tensor_node  # noqa: F401 (files name its operator)
+from nengo_dl.engines.graph import backends
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.inputs import batch_and_length, check_shapes, placeholder
+from nengo_dl.engines.graph.simulation import GraphSimulation
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.plan import Plan
 from nengo_dl.storage import keras_files

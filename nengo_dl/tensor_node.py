@@ -13,9 +13,14 @@ from nengo.builder.operator import Reset
 from nengo.exceptions import SimulationError, ValidationError
 from nengo.params import BoolParam, Default, Parameter, ShapeParam
 
+from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings, get_setting
-from nengo_dl.messages import warn
-from nengo_dl.tensor_functions import describe, initial_states, is_cell, output_shape
+from nengo_dl.engines.graph.tensor_functions import (
+    describe,
+    initial_states,
+    is_cell,
+    output_shape,
+)
 
 __all__ = ["Layer", "TensorNode", "tensor_layer"]
 

@@ -8,9 +8,9 @@ import sys
 from importlib import metadata
 
 from nengo_dl import __version__
+from nengo_dl._support.extras import installed
 from nengo_dl.benchmarks.suite import DEFAULT, SECTIONS, Row, select
 from nengo_dl.command.arguments import output_path, plot_path
-from nengo_dl.extras import installed
 
 
 def _parser() -> argparse.ArgumentParser:

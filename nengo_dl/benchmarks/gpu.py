@@ -17,10 +17,10 @@ import nengo
 import numpy as np
 
 import nengo_dl
-from nengo_dl import backends
 from nengo_dl.benchmarks.fresh import best_of, in_fresh_process
 from nengo_dl.benchmarks.irregular import NETWORKS, random_graph
 from nengo_dl.benchmarks.workloads import WORKLOADS
+from nengo_dl.engines.graph import backends
 from nengo_dl.tables import Table
 
 FACTORIES = {**WORKLOADS, **NETWORKS, "million": lambda: random_graph(10_000)}

@@ -5,7 +5,7 @@ import os
 from argparse import ArgumentTypeError
 from pathlib import Path
 
-from nengo_dl.extras import install_command, installed
+from nengo_dl._support.extras import install_command, installed
 
 
 def seconds(text: str) -> float:

@@ -12,11 +12,11 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.neurons import NeuronType
 
+from nengo_dl._support.messages import warn
 from nengo_dl.converter import scaling
 from nengo_dl.converter.graph import Call, Shape
 from nengo_dl.converter.wrapping import trained_copy
-from nengo_dl.messages import warn
-from nengo_dl.tensor_functions import describe
+from nengo_dl.engines.graph.tensor_functions import describe
 from nengo_dl.tensor_node import TensorNode
 
 if TYPE_CHECKING:

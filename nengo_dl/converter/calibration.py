@@ -7,11 +7,11 @@ from typing import Any
 import nengo
 import numpy as np
 
-from nengo_dl.checks import positive
+from nengo_dl._support.checks import positive
+from nengo_dl._support.messages import warn
 from nengo_dl.converter import options, scaling
 from nengo_dl.converter.observation import observe
 from nengo_dl.converter.samples import checked_samples
-from nengo_dl.messages import warn
 
 DEFAULT_RATE = 200.0
 _PEAK = 0.999  # the quantile of rates that must stay below a type's ceiling

@@ -9,14 +9,14 @@ import nengo
 from nengo.ensemble import Neurons
 from nengo.synapses import SynapseParam
 
+from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings
 from nengo_dl.converter import calibration, diagnosis, options, temporal, verification
 from nengo_dl.converter.base import CONVERTERS, LayerConverter, Population, register
 from nengo_dl.converter.graph import Call, Value
 from nengo_dl.converter.layers.fallback import ConvertFallback, ConvertModel
 from nengo_dl.converter.lookup import Graph, Lookup
-from nengo_dl.messages import warn
-from nengo_dl.tensor_functions import describe
+from nengo_dl.engines.graph.tensor_functions import describe
 
 
 class Converter:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from nengo_dl.checks import positive, whole_number
+from nengo_dl._support.checks import positive, whole_number
 from nengo_dl.converter import options
 from nengo_dl.converter.blame import Finding, blame
 from nengo_dl.converter.graph import evaluate, walk

@@ -7,11 +7,11 @@ import keras
 from nengo.exceptions import ValidationError
 from nengo.neurons import NeuronType
 
-from nengo_dl.checks import positive
+from nengo_dl._support.checks import positive
+from nengo_dl._support.messages import warn
 from nengo_dl.converter.graph import Call, functional, has_graph, walk
 from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.temporal import step_size
-from nengo_dl.messages import warn
 
 
 def refuse(argument: str, message: str) -> ValidationError:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from nengo_dl._support.extras import require
 from nengo_dl.converter.measurement import LayerRecord
-from nengo_dl.extras import require
 
 _PLAIN, _BLAMED = "tab:blue", "tab:red"
 

@@ -7,10 +7,10 @@ from typing import Any
 import nengo
 from nengo.neurons import NeuronType, RatesToSpikesNeuronType
 
-from nengo_dl.frozen_objects import replaced
-from nengo_dl.messages import warn
+from nengo_dl._support.frozen_objects import replaced
+from nengo_dl._support.messages import warn
+from nengo_dl.models.registry import dynamics_of
 from nengo_dl.neurons import LeakyReLU, SoftLIFRate, SpikingLeakyReLU
-from nengo_dl.registry import dynamics_of
 
 _LIFS = (
     nengo.LIFRate,

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 
 import nengo_dl
+from nengo_dl._support.messages import brief
 from nengo_dl.converter import options
 from nengo_dl.converter.graph import functional
 from nengo_dl.converter.samples import checked_samples
-from nengo_dl.messages import brief
 
 _EXAMPLES, _STEPS, _EPOCHS, _LEARNING_RATE = 2, 10, 3, 0.1
 

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 from keras import ops
 
+from nengo_dl._support.copying import blank_copy
 from nengo_dl.converter.graph import Slot, apply
-from nengo_dl.copying import blank_copy
 
 
 def trained_copy(layer: Any, build: Callable[[Any], Any]) -> Any:

@@ -14,8 +14,8 @@ from typing import Any
 
 from nengo.exceptions import ValidationError
 
+from nengo_dl._support.messages import warn
 from nengo_dl.deploy.target import Check, Export
-from nengo_dl.messages import warn
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.atomic import as_path, replacing
 

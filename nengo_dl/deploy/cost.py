@@ -5,7 +5,7 @@ from typing import Any
 import nengo
 import numpy as np
 
-from nengo_dl.checks import not_negative
+from nengo_dl._support.checks import not_negative
 from nengo_dl.deploy import stages, trial
 from nengo_dl.deploy.wiring import (
     Link,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
+from nengo_dl._support.extras import install_command, installed
 from nengo_dl.deploy import saved_model
 from nengo_dl.deploy.stream import Stream, axis, fixed_axis
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import check_names, converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
-from nengo_dl.extras import install_command, installed
 from nengo_dl.runtime.simulation import Simulation
 
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from nengo_dl._support.extras import install_command, installed, require
 from nengo_dl.deploy.stream import Stream, axis
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
-from nengo_dl.extras import install_command, installed, require
 from nengo_dl.runtime.simulation import Simulation
 
 # The first with the bit operations that random spikes use.

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Stream
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import check_names, require_tensorflow, traced
 from nengo_dl.deploy.train_step import TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier
+from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.simulation import Simulation
 
 

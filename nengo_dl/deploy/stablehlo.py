@@ -15,13 +15,13 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.backends import Values
+from nengo_dl._support.extras import install_command, installed
 from nengo_dl.deploy.stream import COUNT, NEXT, Spec, Stream, fixed_axis
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.train_step import LOSS, TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier, checked_tolerance
-from nengo_dl.extras import install_command, installed
+from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.simulation import Simulation
 
 FORMAT = "nengo_dl.stablehlo"

@@ -9,10 +9,10 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.backends import Tensor, Values
-from nengo_dl.checks import whole_number
-from nengo_dl.kernels.stage import STEP
-from nengo_dl.messages import listing
+from nengo_dl._support.checks import whole_number
+from nengo_dl._support.messages import listing
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.kernels.stage import STEP
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs

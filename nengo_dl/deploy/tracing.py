@@ -8,9 +8,9 @@ from typing import Any
 import keras
 from nengo.exceptions import NengoException, SimulationError, ValidationError
 
-from nengo_dl import registry
-from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Spec, Stream
+from nengo_dl.engines.graph.backends import Values
+from nengo_dl.models import registry
 
 _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 

@@ -7,13 +7,14 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.backends import Values
 from nengo_dl.deploy.stream import Spec, Stream
 from nengo_dl.deploy.verify import Arrays, fed_arrays
+from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.feeds import by_port
 from nengo_dl.runtime.ports import PROBE
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.training import Trainer, advice
+from nengo_dl.training import advice
+from nengo_dl.training.trainer import Trainer
 
 LOSS = "loss"
 
@@ -90,7 +91,7 @@ class TrainStep:
         """Update the variables, and give the loss from before that."""
         import tensorflow as tf
 
-        from nengo_dl.backends.replicas_tensorflow import gradients_of
+        from nengo_dl.training.replicas.tensorflow import gradients_of
 
         model, graph = self.trainer.keras_model, self.stream.graph
         assert model.objective is not None

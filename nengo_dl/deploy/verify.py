@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.checks import not_negative
+from nengo_dl._support.checks import not_negative
 from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, Stream, constant_of
 from nengo_dl.deploy.target import Check
 from nengo_dl.runtime import engines

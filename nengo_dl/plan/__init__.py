@@ -1,8 +1,8 @@
-"""From a Nengo network to a ``Plan``: build, describe, trace, schedule, lay out."""
+"""From a built model to a ``Plan``: describe, trace, schedule, lay out."""
 
 import logging
 
-from nengo_dl.plan.build import build_model, collector_paused
+from nengo_dl._support.collector import collector_paused
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.describe import describe
 from nengo_dl.plan.layout import lay_out
@@ -13,7 +13,7 @@ from nengo_dl.plan.summary import listing
 
 logger = logging.getLogger(__name__)
 
-__all__ = ["Circuit", "Plan", "build_model", "describe", "make_plan"]
+__all__ = ["Circuit", "Plan", "describe", "make_plan"]
 
 
 def make_plan(circuit: Circuit) -> Plan:

@@ -9,8 +9,8 @@ from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 from nengo.exceptions import BuildError
 
-from nengo_dl import registry
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
+from nengo_dl.models import registry
 from nengo_dl.plan import kinds, merging
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit

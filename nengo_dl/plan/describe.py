@@ -10,10 +10,11 @@ from nengo.builder.operator import SimPyFunc
 from nengo.utils.graphs import toposort
 from nengo.utils.simulator import operator_dependency_graph
 
-from nengo_dl import config, registry
-from nengo_dl.messages import warn
+from nengo_dl import config
+from nengo_dl._support.collector import collector_paused
+from nengo_dl._support.messages import warn
+from nengo_dl.models import registry
 from nengo_dl.plan import names
-from nengo_dl.plan.build import collector_paused
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.filters import tunable_order
 from nengo_dl.plan.neurons import neuron_model

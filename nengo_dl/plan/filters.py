@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 from nengo.utils.filter_design import cont2discrete, tf2ss
 
-from nengo_dl import registry
+from nengo_dl.models import registry
 from nengo_dl.plan import kinds
 from nengo_dl.plan.flow import Flow, Unit
 

@@ -193,7 +193,7 @@ class Call(Kind):
 
 @dataclass(frozen=True, eq=False)
 class Compiled(Call):
-    """A call to a TensorNode's function, or to a kernel in ``nengo_dl.registry``."""
+    """A call to a TensorNode's function, or to a kernel that a user registered."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from nengo.builder import Operator, Signal
 from nengo.builder import learning_rules as rules
 from nengo.builder.operator import Copy
 
-from nengo_dl import registry
+from nengo_dl.models import registry
 from nengo_dl.plan import kinds
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.flow import Flow, Unit

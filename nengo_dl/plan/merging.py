@@ -13,7 +13,8 @@ import numpy as np
 from nengo.builder import Operator, Signal
 from nengo.builder.neurons import SimNeurons
 
-from nengo_dl import loihi_neurons, nir_neurons
+from nengo_dl import nir_neurons
+from nengo_dl.models import loihi_neurons
 from nengo_dl.plan.circuit import Circuit
 
 

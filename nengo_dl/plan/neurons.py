@@ -5,7 +5,8 @@ from typing import Any
 
 import nengo
 
-from nengo_dl import neurons, registry
+from nengo_dl import neurons
+from nengo_dl.models import registry
 from nengo_dl.plan import kinds
 from nengo_dl.plan.flow import Flow, Unit
 

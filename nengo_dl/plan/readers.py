@@ -9,7 +9,11 @@ from nengo.builder.neurons import SimNeurons
 from nengo.builder.probe import SimProbe
 from nengo.builder.processes import SimProcess
 
-from nengo_dl import loihi_neurons, nir_neurons, registry  # noqa: F401 (their kernels)
+from nengo_dl import nir_neurons  # noqa: F401 (their kernels)
+from nengo_dl.models import (
+    loihi_neurons,  # noqa: F401 (their kernels)
+    registry,
+)
 from nengo_dl.plan import calls, filters, kinds, linear, merging, neurons
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries

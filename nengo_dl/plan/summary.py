@@ -1,6 +1,6 @@
 """Describing a plan: what each group is, reads, writes and costs."""
 
-from nengo_dl import registry
+from nengo_dl.models import registry
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Group, Plan
 

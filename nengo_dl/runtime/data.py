@@ -8,7 +8,7 @@ import numpy as np
 from nengo.builder import Model
 from nengo.exceptions import ValidationError
 
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation

@@ -8,7 +8,8 @@ from typing import Protocol
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl import backends, native
+from nengo_dl.engines import native
+from nengo_dl.engines.graph import backends
 from nengo_dl.plan import summary
 from nengo_dl.runtime.recording import period_of
 from nengo_dl.runtime.simulation import Simulation

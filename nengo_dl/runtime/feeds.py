@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import real_array, whole_number
-from nengo_dl.messages import warn
+from nengo_dl._support.checks import real_array, whole_number
+from nengo_dl._support.messages import warn
 from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime.ports import NODE, Port, Role, count_expected, find
 from nengo_dl.runtime.simulation import Simulation

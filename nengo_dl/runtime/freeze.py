@@ -9,9 +9,9 @@ from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 from nengo.solvers import NoSolver
 
-from nengo_dl import loihi_weights
-from nengo_dl.frozen_objects import replaced
-from nengo_dl.messages import warn
+from nengo_dl._support.frozen_objects import replaced
+from nengo_dl._support.messages import warn
+from nengo_dl.plan import loihi_weights
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.network_copy import copy_network
 from nengo_dl.runtime.simulation import Simulation

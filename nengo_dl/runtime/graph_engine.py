@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from nengo_dl import backends
-from nengo_dl.backends import Values
-from nengo_dl.kernels.loop import RULER
-from nengo_dl.kernels.stage import ROWS, STEP, pick
+from nengo_dl.engines.graph import backends
+from nengo_dl.engines.graph.backends import Values
+from nengo_dl.engines.graph.kernels.loop import RULER
+from nengo_dl.engines.graph.kernels.stage import ROWS, STEP, pick
 from nengo_dl.tensor_graph import TensorGraph
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from nengo.exceptions import ValidationError
 from nengo.utils.numpy import maxint
 
-from nengo_dl.checks import positive, whole_number
+from nengo_dl._support.checks import positive, whole_number
+from nengo_dl._support.messages import warn
 from nengo_dl.config import Settings
-from nengo_dl.messages import warn
 
 _ENGINES = (None, "native", "graph")
 

@@ -9,8 +9,8 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.exceptions import SimulationError
 
-from nengo_dl import registry
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
+from nengo_dl.models import registry
 from nengo_dl.runtime.old_parameters import read_old
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage import old_format

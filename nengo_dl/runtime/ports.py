@@ -8,7 +8,7 @@ import nengo
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.messages import listing
+from nengo_dl._support.messages import listing
 from nengo_dl.plan.circuit import Circuit, Input, Output
 
 Port = TypeVar("Port", Input, Output)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import is_finite, whole_number
+from nengo_dl._support.checks import is_finite, whole_number
 from nengo_dl.plan import kinds, summary
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Plan

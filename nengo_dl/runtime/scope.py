@@ -6,7 +6,7 @@ from typing import Any
 
 import wrapt
 
-from nengo_dl import backends
+from nengo_dl.engines.graph import backends
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nengo_dl import backends
-from nengo_dl.native import StateLayout
+from nengo_dl.engines.graph import backends
+from nengo_dl.engines.native import StateLayout
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.plan import Plan, Span
 

@@ -18,7 +18,7 @@ from nengo.exceptions import ValidationError
 from nengo.params import FrozenObject
 from nengo.transforms import ChannelShape
 
-from nengo_dl import frozen_objects
+from nengo_dl._support import frozen_objects
 from nengo_dl.config import Settings
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.names import unused_name

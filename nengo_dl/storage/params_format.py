@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError
 
-from nengo_dl.messages import listing, warn
+from nengo_dl._support.messages import listing, warn
 from nengo_dl.storage.archive import HEADER, Archive, refusal
 
 FORMAT = "nengo_dl.params"

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from nengo.exceptions import ValidationError
 
-from nengo_dl import checks
-from nengo_dl.frozen_objects import replaced
+from nengo_dl._support import checks
+from nengo_dl._support.frozen_objects import replaced
 
 
 @pytest.mark.parametrize("three", [3, 3.0, np.int8(3), np.float32(3), np.array(3)])

@@ -10,7 +10,8 @@ from keras import ops
 from numpy.testing import assert_allclose
 
 import nengo_dl
-from nengo_dl import graph_optimizer, registry, utils
+from nengo_dl import graph_optimizer, utils
+from nengo_dl.models import registry
 from nengo_dl.neuron_builders import SimNeuronsBuilder, TFNeuronBuilder
 
 

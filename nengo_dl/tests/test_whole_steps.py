@@ -7,7 +7,8 @@ import pytest
 from nengo.exceptions import ValidationError
 
 import nengo_dl
-from nengo_dl import loihi_weights, registry
+from nengo_dl.models import registry
+from nengo_dl.plan import loihi_weights
 from nengo_dl.tests.deploy.wired import connect, in_nengo, layer
 
 # Each type, and a gain that gives it a wide range of rates.

@@ -1,5 +1,1 @@
 """A simulator's ``predict``, ``compile``, ``fit`` and ``evaluate``."""
-
-from nengo_dl.training.trainer import Trainer
-
-__all__ = ["Trainer"]

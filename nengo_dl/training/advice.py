@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.checks import is_finite
-from nengo_dl.messages import listing, warn
+from nengo_dl._support.checks import is_finite
+from nengo_dl._support.messages import listing, warn
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.kinds import Call
 from nengo_dl.plan.plan import Plan

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.checks import known_keywords, whole_number
-from nengo_dl.messages import warn
+from nengo_dl._support.checks import known_keywords, whole_number
+from nengo_dl._support.messages import warn
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import sources
 from nengo_dl.training.examples import (

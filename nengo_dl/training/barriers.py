@@ -7,7 +7,7 @@ from typing import Any
 import nengo
 from nengo.builder import Operator, Signal
 
-from nengo_dl.messages import listing, warn
+from nengo_dl._support.messages import listing, warn
 from nengo_dl.plan.kinds import Host
 from nengo_dl.runtime.simulation import Simulation
 

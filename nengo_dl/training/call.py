@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError
 
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
 from nengo_dl.training import advice, arguments, callbacks, loop, predict, sources
 from nengo_dl.training.batches import Filler
 from nengo_dl.training.examples import Examples

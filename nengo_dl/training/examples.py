@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import real_array
+from nengo_dl._support.checks import real_array
 from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime import feeds, ports
 from nengo_dl.runtime.simulation import Simulation

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.backends.replicas import Replicas, detached
 from nengo_dl.runtime.ports import choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.batches import Batch
 from nengo_dl.training.examples import read_inputs
+from nengo_dl.training.replicas import Replicas, detached
 from nengo_dl.training.steps import simulate
 
 _NUDGES = {"float16": 2.0**-5, "float32": 2.0**-10, "float64": 2.0**-20}

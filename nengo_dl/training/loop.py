@@ -14,7 +14,7 @@ import keras
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
 from nengo_dl.training.batches import Filler
 from nengo_dl.training.examples import Examples
 from nengo_dl.training.sources import Feed

@@ -8,7 +8,7 @@ from typing import Any
 from keras import ops
 from nengo.exceptions import ValidationError
 
-from nengo_dl.messages import warn
+from nengo_dl._support.messages import warn
 from nengo_dl.plan.names import unused_name
 from nengo_dl.training.scores import ProbeLoss, ProbeMetric
 

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from nengo_dl.backends import replicas
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.training import replicas
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.steps import Step
 

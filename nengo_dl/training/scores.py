@@ -9,8 +9,8 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import is_finite
-from nengo_dl.messages import warn
+from nengo_dl._support.checks import is_finite
+from nengo_dl._support.messages import warn
 
 # For one output, for a class label, and for a one-hot target.
 _BY_SHAPE = {

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.checks import count_or_none
-from nengo_dl.messages import warn
+from nengo_dl._support.checks import count_or_none
+from nengo_dl._support.messages import warn
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import advice, arguments
 from nengo_dl.training.call import Call

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.checks import not_negative
+from nengo_dl._support.checks import not_negative
+from nengo_dl._support.extras import require
+from nengo_dl._support.messages import warn
 from nengo_dl.deploy import trial
 from nengo_dl.deploy.loihi import check, cores
 from nengo_dl.deploy.loihi.network import build_network
 from nengo_dl.deploy.loihi.placement import Placement, place
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.wiring import read_wiring
-from nengo_dl.extras import require
-from nengo_dl.messages import warn
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation

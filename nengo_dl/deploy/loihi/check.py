@@ -12,12 +12,12 @@ import nengo
 import numpy as np
 from nengo.ensemble import Neurons
 
-from nengo_dl import loihi_neurons, registry
 from nengo_dl.config import Settings
 from nengo_dl.deploy import stages
 from nengo_dl.deploy.loihi import cores
 from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
+from nengo_dl.models import loihi_neurons, registry
 
 OFF_CHIP = "set net.config[ensemble].on_chip = False after nengo_loihi.add_params(net)"
 _LOIHI_TYPES = "nengo_loihi.LoihiLIF or LoihiSpikingRectifiedLinear"

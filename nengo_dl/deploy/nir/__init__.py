@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl import config, plan
-from nengo_dl.checks import not_negative
+from nengo_dl import builder, config, plan
+from nengo_dl._support.checks import not_negative
+from nengo_dl._support.extras import require
 from nengo_dl.deploy import trial
 from nengo_dl.deploy.nir import limits
 from nengo_dl.deploy.nir.read import from_nir
 from nengo_dl.deploy.nir.write import GraphWriter, needed_units
 from nengo_dl.deploy.target import Check
 from nengo_dl.deploy.wiring import Wiring, read_wiring
-from nengo_dl.extras import require
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 
@@ -96,7 +96,7 @@ def _run_file(
     """The outputs of the graph in ``path``, in the order of the wiring's probes."""
     wiring, dtype = writer.wiring, simulation.settings.dtype
     network = from_nir(path)
-    model = plan.build_model(network, network.dt, dtype)
+    model = builder.build_model(network, network.dt, dtype)
     circuit = plan.describe(model, config.read_settings(network, dtype))
     ports: dict[Any, Any] = {port.owner: port for port in circuit.inputs}
     ports |= {port.owner: port for port in circuit.outputs}

@@ -8,8 +8,8 @@ import nengo
 import numpy as np
 from nengo.ensemble import Neurons
 
-from nengo_dl import loihi_neurons, registry
 from nengo_dl.deploy.wiring import Wiring, has_neurons
+from nengo_dl.models import loihi_neurons, registry
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
 _NEAR = (nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking)

@@ -10,11 +10,11 @@ import nengo
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.checks import positive
+from nengo_dl._support.checks import positive
+from nengo_dl._support.extras import require
 from nengo_dl.config import configure_settings
 from nengo_dl.deploy.nir import nodes as builders
 from nengo_dl.deploy.nir.write import FORMAT_VERSION
-from nengo_dl.extras import require
 
 Edge = tuple[str, str]
 

@@ -10,7 +10,11 @@ from nengo.exceptions import SimulationError
 
 import nengo_dl
 from nengo_dl.plan import kinds
-from nengo_dl.tests.graph.tools import Loss, check_against_finite_differences, simulator
+from nengo_dl.tests.engines.graph.tools import (
+    Loss,
+    check_against_finite_differences,
+    simulator,
+)
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
 
 SIZES = (6, 6, 9, 6)

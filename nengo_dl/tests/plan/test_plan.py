@@ -8,13 +8,13 @@ from nengo.builder.operator import BsrDotInc, Copy, DotInc, ElementwiseInc, Rese
 from nengo.exceptions import BuildError
 
 import nengo_dl
-from nengo_dl import config, plan
+from nengo_dl import builder, config, plan
 from nengo_dl.plan import kinds
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
 
 
 def plan_of(net):
-    model = plan.build_model(net, 0.001, "float32")
+    model = builder.build_model(net, 0.001, "float32")
     return plan.make_plan(plan.describe(model, config.read_settings(net)))
 
 
@@ -88,7 +88,7 @@ def test_the_debug_log_says_what_each_group_reads_and_writes(caplog):
 def test_building_leaves_the_global_precision_alone():
     nengo.rc["precision"]["bits"] = "32"
     try:
-        model = plan.build_model(net := array_of(1), 0.001, "float64")
+        model = builder.build_model(net := array_of(1), 0.001, "float64")
         assert nengo.rc["precision"]["bits"] == "32"
     finally:
         nengo.rc["precision"]["bits"] = "64"

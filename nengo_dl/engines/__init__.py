@@ -1,0 +1,1 @@
+"""The two engines that run a plan: ``native`` on a CPU, and ``graph`` in Keras."""

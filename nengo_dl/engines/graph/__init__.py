@@ -1,0 +1,1 @@
+"""The engine in ``keras.ops``, which ``TensorGraph`` presents as a Keras layer."""

@@ -1,0 +1,134 @@
+"""The variables that a ``TensorGraph`` keeps from one call to the next."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from nengo_dl.engines.graph import backends
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.inputs import InputError
+from nengo_dl.engines.graph.kernels.stage import STEP
+from nengo_dl.plan.circuit import Parameter
+from nengo_dl.plan.plan import Buffer, Plan
+
+
+def initial_rows(buffer: Buffer, batch: Any, dtype: str) -> Tensor:
+    """A state buffer's initial value, for each batch element."""
+    row = ops.convert_to_tensor(np.asarray(buffer.initial, dtype))
+    return ops.broadcast_to(row, (batch, int(buffer.size)))
+
+
+class SavedState:
+    """
+    The plan's state, one row per minibatch element, and the step count.
+
+    A parameter that is both trained and learned online is in a bank and in the state.
+    Its ``anchor`` is the bank's value when the state last took in the bank's changes.
+    """
+
+    def __init__(
+        self, plan: Plan, batch: int, banks: list[Any], add: Callable[..., Any]
+    ) -> None:
+        self.plan, self.batch, self.banks = plan, batch, banks
+        self.read_only = False
+        self.dtype = dtype = plan.circuit.settings.dtype
+        self.buffers = {buffer.name: buffer for buffer in plan.state}
+        self.learned = {span.buffer.name for span in plan.learned.values()}
+        self.variables = {
+            name: add(
+                name,
+                (batch, int(b.size)),
+                dtype,
+                lambda b=b: initial_rows(b, batch, dtype),
+            )
+            for name, b in self.buffers.items()
+        }
+        self.step_count = add("step_count", (), "int", lambda: 0)
+        self.anchors = {
+            p: add(f"{p.name} anchor", (p.built.size,), dtype, p.built.ravel)
+            for p in plan.learned
+            if p in plan.slots
+        }
+
+    def current(self, name: str) -> Tensor:
+        """A buffer's rows, with what training has changed since they were stored."""
+        value = backends.current().read(self.variables[name])
+        for parameter, anchor in self.anchors.items():
+            span = self.plan.learned[parameter]
+            if span.buffer.name == name:
+                after = span.buffer.size - span.start - span.size
+                margins = int(span.start), int(after)
+                value += ops.pad(self._trained(parameter) - anchor.value, [margins])
+        return value
+
+    def settle(self, shift: bool) -> None:
+        """Move the anchors to the banks' values; if ``shift``, the state moves too."""
+        if shift:
+            for name in {self.plan.learned[p].buffer.name for p in self.anchors}:
+                self.variables[name].assign(self.current(name))
+        for parameter, anchor in self.anchors.items():
+            anchor.assign(self._trained(parameter))
+
+    def read(
+        self, keys: Collection[str], rows: Tensor, first: int, stateful: bool
+    ) -> Values:
+        """The state that a batch starts from: its own rows, if there are enough."""
+        names, batch = [key for key in keys if key in self.buffers], ops.shape(rows)[0]
+        step = ops.cast(self.step_count.value, "int32")
+        fits = first + batch <= self.batch
+        if self.read_only:
+            shapes = {n: (batch, int(self.buffers[n].size)) for n in names}
+            state = {n: ops.broadcast_to(self.current(n)[:1], shapes[n]) for n in names}
+            return state | {STEP: step * 0}
+        if stateful or self.learned:
+            self._require(fits, batch)
+            fits = True
+        if fits is True:
+            state = {n: self.current(n)[first : first + batch] for n in names}
+            return state | {STEP: step}
+        state = {n: initial_rows(self.buffers[n], batch, self.dtype) for n in names}
+        if fits is False:
+            return state | {STEP: step * 0}
+        rows, gather = ops.minimum(rows, self.batch - 1), backends.current().gather
+        state = {
+            n: ops.where(fits, gather(self.current(n), rows, 0), x)
+            for n, x in state.items()
+        }
+        return state | {STEP: ops.where(fits, step, 0)}
+
+    def write(self, results: Values, first: int, steps: Any | None) -> None:
+        """Keep the learned weights, and unless ``steps`` is None, all other state."""
+        if self.read_only:
+            return
+        kept = self.learned if steps is None else self.buffers
+        for name in (name for name in results if name in kept):
+            new, variable = results[name], self.variables[name]
+            if new.shape[0] != self.batch:
+                old = ops.stop_gradient(self.current(name))
+                parts = [old[:first], new, old[first + ops.shape(new)[0] :]]
+                new = ops.reshape(ops.concatenate(parts), variable.shape)
+            variable.assign(new)
+        self.settle(shift=False)
+        if steps is not None:
+            self.step_count.assign(
+                self.step_count.value + ops.cast(steps, self.step_count.dtype)
+            )
+
+    def _trained(self, parameter: Parameter) -> Tensor:
+        slot = self.plan.slots[parameter]
+        rows = ops.reshape(self.banks[slot.bank].value, (-1, parameter.built.size))
+        return rows[slot.index]
+
+    def _require(self, fits: Any, batch: Any) -> None:
+        message = (
+            "a call that is stateful or learns online keeps one state per minibatch "
+            f"element, so it takes at most minibatch_size={self.batch} examples"
+        )
+        if fits is False:
+            raise InputError(
+                f"{message}, got {batch}. Raise minibatch_size, or pass fewer.",
+            )
+        if fits is not True:
+            backends.current().require(fits, message)

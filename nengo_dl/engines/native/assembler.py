@@ -1,0 +1,155 @@
+"""Collecting a step's instructions, with the memory and constants that they use."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from nengo.exceptions import BuildError
+
+from nengo_dl.engines.native.compiling import WIDTH, Kernel, compiled
+from nengo_dl.engines.native.memory import StateLayout, aligned_zeros, padded
+from nengo_dl.engines.native.vectors import BYTES
+from nengo_dl.plan import kinds
+from nengo_dl.plan.circuit import Parameter
+from nengo_dl.plan.plan import Buffer, Group, Plan, Terms
+
+_MAX_OFFSET = 2**31 - 1
+
+# A thread is worth waking for about 0.2 ms of work, counted in values read or written.
+_THREAD_WORK = 2 * 10**6
+
+
+@dataclass(frozen=True)
+class HostCall:
+    """A group that runs in Python, and where in memory its inputs and outputs are."""
+
+    group: Group
+    reads: tuple[slice, ...]
+    writes: tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Lists of instructions that may run at once, and the host calls after them."""
+
+    codes: tuple[np.ndarray, ...]
+    hosts: tuple[HostCall, ...] = ()
+
+
+class Assembler:
+    """A program in the making, for one plan and one set of parameter values."""
+
+    def __init__(self, plan: Plan, banks: Sequence[np.ndarray], threads: int) -> None:
+        self.plan, self.dt = plan, plan.circuit.dt
+        self.dtype = plan.circuit.settings.dtype
+        self.lanes = BYTES // np.dtype(self.dtype).itemsize
+        self.instructions: list[list[int]] = []
+        #: Every array whose address is in an instruction.
+        self.arrays: list[np.ndarray] = []
+        state = StateLayout(plan)
+        self.size, self._offsets = state.size, dict(state.offsets)
+        self._banks, self._threads = banks, threads
+        self.segments: list[Segment] = []
+        #: Currents that encoders write in place: where, and what is left to add.
+        self.currents: dict[Group, tuple[int, list[Terms]]] = {}
+
+    def reserve(self, size: int) -> int:
+        """The offset of new memory."""
+        offset, self.size = self.size, self.size + padded(size)
+        _check_offset(self.size)
+        return offset
+
+    def offset(self, buffer: Buffer) -> int:
+        """Where a buffer is."""
+        if buffer not in self._offsets:
+            self._offsets[buffer] = self.reserve(buffer.size)
+        return self._offsets[buffer]
+
+    def place(self, buffer: Buffer, offset: int) -> None:
+        """Put a buffer that has no place yet inside memory that is already reserved."""
+        self._offsets[buffer] = offset
+
+    def constant(self, values: Any, dtype: Any = None) -> int:
+        """The address of a flat copy of ``values``, followed by zeros."""
+        values = np.asarray(values)
+        _check_offset(values.size)
+        array = aligned_zeros(padded(values.size), dtype or self.dtype)
+        array[: values.size] = values.ravel()
+        self.arrays.append(array)
+        return int(array.ctypes.data)
+
+    def indices(self, values: Any) -> int:
+        """``constant``, for integers."""
+        return self.constant(values, np.int32)
+
+    def emit(self, kernel: Kernel, *arguments: int) -> None:
+        """Add an instruction."""
+        line = [compiled(kernel, self.dtype).address, *map(int, arguments)]
+        self.instructions.append(line + [0] * (WIDTH - len(line)))
+
+    def take_code(self) -> tuple[np.ndarray, ...]:
+        """The instructions since the last call, as one array, if there are any."""
+        code, self.instructions = np.array(self.instructions, np.int64), []
+        return (code,) if len(code) else ()
+
+    def n_parts(self, work: int) -> int:
+        """How many threads should share a pass over so many values."""
+        return max(1, min(self._threads, work // _THREAD_WORK))
+
+    def side_by_side(self, count: int) -> Iterator[int]:
+        """Count; what is emitted for each number runs in a thread of its own."""
+        if count == 1:
+            yield 0
+            return
+        self.segments.append(Segment(self.take_code()))
+        codes: tuple[np.ndarray, ...] = ()
+        for i in range(count):
+            yield i
+            codes += self.take_code()
+        self.segments.append(Segment(codes))
+
+    def value(self, parameter: Parameter) -> np.ndarray:
+        """A parameter's value, flat."""
+        slot = self.plan.slots[parameter]
+        count = len(self.plan.banks[slot.bank].parameters)
+        return self._banks[slot.bank].reshape(count, -1)[slot.index]
+
+    def coefficients(self, terms: Terms) -> np.ndarray:
+        """The product of each term's factors."""
+        result = np.ones(len(terms.rows), self.dtype)
+        for column in terms.factors.T:
+            result *= self._entries[column]
+        return result
+
+    @cached_property
+    def _entries(self) -> np.ndarray:
+        return np.concatenate(
+            [[1], *(bank.ravel() for bank in self._banks)], dtype=self.dtype
+        )
+
+    @cached_property
+    def spiking(self) -> set[Buffer]:
+        """The buffers that hold spikes, and so mostly zeros."""
+        return {
+            group.outputs["output"]
+            for group in self.plan.groups
+            if isinstance(group.kind, kinds.Neurons)
+            and ("voltage" in group.outputs or "Spiking" in group.kind.model)
+        }
+
+    @cached_property
+    def bit_table(self) -> int:
+        """The table that ``find_nonzero`` needs."""
+        bits = (np.arange(256)[:, None] >> np.arange(8)) & 1
+        positions = np.argsort(1 - bits, axis=1, kind="stable")
+        return self.indices(np.concatenate([positions.ravel(), bits.sum(axis=1)]))
+
+
+def _check_offset(size: int) -> None:
+    if size > _MAX_OFFSET:
+        raise BuildError(
+            f"The native engine addresses up to {_MAX_OFFSET} values at once, and this "
+            f'network needs {size}. Make it smaller, or pass engine="graph".'
+        )

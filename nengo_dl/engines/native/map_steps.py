@@ -1,0 +1,189 @@
+"""Instructions that evaluate linear maps, or that find they need not."""
+
+from collections.abc import Container, Sequence
+
+import numpy as np
+
+from nengo_dl.engines.native import flow_kernels
+from nengo_dl.engines.native.assembler import Assembler
+from nengo_dl.plan.plan import Buffer, LinearMap, Terms
+
+# Consecutive terms worth vectors; and terms per neuron worth looking for spikes first.
+_RUN, _FAN_OUT = 12, 3
+
+
+def _is_slice(terms: Terms, size: int) -> bool:
+    """Whether terms just copy ``size`` consecutive values of their buffer."""
+    rows, columns = terms.rows, terms.columns
+    return (
+        terms.buffer is not None
+        and len(rows) == size
+        and terms.factors.size == 0
+        and np.array_equal(rows, np.arange(size))
+        and np.array_equal(columns, rows + columns[0])
+    )
+
+
+def locate(asm: Assembler, value: LinearMap, unsafe: Container[Buffer] = ()) -> int:
+    """Where a map's value is: in place if possible, but not in ``unsafe`` buffers."""
+    if len(value.terms) == 1 and _is_slice(terms := value.terms[0], value.size):
+        assert terms.buffer is not None
+        if terms.buffer not in unsafe:
+            return asm.offset(terms.buffer) + int(terms.columns[0])
+    offset = asm.reserve(value.size)
+    evaluate(asm, value, offset)
+    return offset
+
+
+def locate_parts(asm: Assembler, value: LinearMap, sizes: np.ndarray) -> np.ndarray:
+    """Where each part of a map's value is. Parts that are slices stay in place."""
+    starts = np.cumsum(sizes) - sizes
+    counts = np.zeros(value.size, np.int32)
+    places = np.full(value.size, -1, np.int32)
+    for terms in value.terms:
+        counts += np.bincount(terms.rows, minlength=value.size).astype(np.int32)
+        if terms.buffer is not None:
+            plain = ~terms.factors.any(axis=1)
+            places[terms.rows[plain]] = asm.offset(terms.buffer) + terms.columns[plain]
+    follows = np.diff(places, prepend=-2) == 1
+    follows[starts] = True
+    in_place = np.logical_and.reduceat((counts == 1) & (places >= 0) & follows, starts)
+    offsets = places[starts]
+    if not in_place.all():
+        rest = sizes[~in_place]
+        first = locate(asm, _rows(value, np.repeat(~in_place, sizes)))
+        offsets[~in_place] = first + np.cumsum(rest) - rest
+    return offsets
+
+
+def _rows(value: LinearMap, wanted: np.ndarray) -> LinearMap:
+    renumbered, parts = np.cumsum(wanted) - 1, []
+    for t in value.terms:
+        kept = wanted[t.rows]
+        parts.append(
+            Terms(t.buffer, renumbered[t.rows[kept]], t.columns[kept], t.factors[kept])
+        )
+    return LinearMap(int(wanted.sum()), tuple(t for t in parts if len(t.rows)))
+
+
+def reordered(value: LinearMap, order: np.ndarray) -> LinearMap:
+    """``value[order]``, for a permutation."""
+    moved_to, parts = np.argsort(order), []
+    for t in value.terms:
+        rows = moved_to[t.rows]
+        by_row = np.argsort(rows, kind="stable")
+        parts.append(
+            Terms(t.buffer, rows[by_row], t.columns[by_row], t.factors[by_row])
+        )
+    return LinearMap(value.size, tuple(parts))
+
+
+def permute(asm: Assembler, source: int, target: int, order: np.ndarray) -> None:
+    """``target[order] = source``."""
+    asm.emit(flow_kernels.assign, len(order), target, 0)
+    _add_terms(asm, target + order, source + np.arange(len(order)), np.ones(len(order)))
+
+
+def concatenate(values: Sequence[LinearMap]) -> LinearMap:
+    """Maps laid end to end. A buffer may then have several ``Terms``."""
+    size, parts = 0, []
+    for value in values:
+        parts += [
+            Terms(t.buffer, t.rows + size, t.columns, t.factors) for t in value.terms
+        ]
+        size += value.size
+    return LinearMap(size, tuple(parts))
+
+
+def constant_part(asm: Assembler, value: LinearMap) -> np.ndarray:
+    """The part of a map that does not change from step to step."""
+    result = np.zeros(value.size)
+    for terms in value.terms:
+        if terms.buffer is None:
+            result += np.bincount(terms.rows, asm.coefficients(terms), value.size)
+    return result
+
+
+def variable_part(value: LinearMap) -> LinearMap:
+    """The rest of a map."""
+    return LinearMap(value.size, tuple(t for t in value.terms if t.buffer is not None))
+
+
+def evaluate(asm: Assembler, value: LinearMap, offset: int) -> None:
+    """Compute a map's value at ``offset``."""
+    constants = constant_part(asm, value)
+    parts = list(variable_part(value).terms)
+    whole = next((t for t in parts if _is_slice(t, value.size)), None)
+    if whole is not None and whole.buffer is not None and not constants.any():
+        source = asm.offset(whole.buffer) + whole.columns[0]
+        asm.emit(flow_kernels.copy, value.size, offset, source)
+        parts.remove(whole)
+    else:
+        address = asm.constant(constants) if constants.any() else 0
+        asm.emit(flow_kernels.assign, value.size, offset, address)
+    accumulate(asm, parts, offset)
+
+
+def accumulate(asm: Assembler, parts: Sequence[Terms], offset: int) -> None:
+    """Add terms to the values at ``offset``."""
+    found = []
+    for terms in parts:
+        assert terms.buffer is not None
+        targets, sources = terms.rows + offset, terms.columns + asm.offset(terms.buffer)
+        found.append((targets, sources, asm.coefficients(terms)))
+        span = np.ptp(terms.columns) + 1
+        if terms.buffer in asm.spiking and len(targets) >= max(_FAN_OUT * span, 64):
+            _add_spikes(asm, *found.pop())
+    if found:
+        _add_terms(asm, *_add_runs(asm, *map(np.concatenate, zip(*found, strict=True))))
+
+
+def _add_runs(
+    asm: Assembler, targets: np.ndarray, sources: np.ndarray, coefficients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Add the terms that lie in long runs, and give the others."""
+    order = np.lexsort((targets, sources - targets))
+    targets, sources, coefficients = targets[order], sources[order], coefficients[order]
+    follows = (np.diff(targets) == 1) & (np.diff(sources) == 1)
+    starts = np.flatnonzero(np.concatenate([[True], ~follows]))
+    lengths = np.diff(starts, append=len(targets))
+    long = lengths >= _RUN
+    if long.any():
+        scaled = np.logical_or.reduceat(coefficients != 1, starts) & long
+        places = np.where(scaled, np.cumsum(lengths * scaled) - lengths, -1)
+        columns = targets[starts], sources[starts], lengths, places
+        table = np.column_stack(columns)[long]
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        packed = asm.constant(coefficients[np.repeat(scaled, lengths)])
+        asm.emit(flow_kernels.add_runs, len(table), asm.indices(table), packed)
+    rest = np.repeat(~long, lengths)
+    return targets[rest], sources[rest], coefficients[rest]
+
+
+def _add_terms(
+    asm: Assembler, targets: np.ndarray, sources: np.ndarray, coefficients: np.ndarray
+) -> None:
+    if len(targets):
+        # In the order of their sources, successive terms seldom wait on one target.
+        order = np.argsort(sources, kind="stable")
+        places = asm.indices(targets[order]), asm.indices(sources[order])
+        packed = asm.constant(coefficients[order])
+        asm.emit(flow_kernels.add_terms, len(targets), *places, packed)
+
+
+def _add_spikes(
+    asm: Assembler, targets: np.ndarray, sources: np.ndarray, coefficients: np.ndarray
+) -> None:
+    order = np.argsort(sources, kind="stable")
+    low, size = sources.min(), np.ptp(sources) + 1
+    starts = np.searchsorted(sources[order], low + np.arange(size + 1))
+    asm.emit(
+        flow_kernels.add_spikes,
+        size,
+        low,
+        asm.indices(starts),
+        asm.indices(targets[order]),
+        asm.constant(coefficients[order]),
+        asm.bit_table,
+        asm.reserve(size),
+    )

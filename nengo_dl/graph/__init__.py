@@ -1,1 +1,0 @@
-"""The insides of ``TensorGraph``: its arguments, its saved state, and its calls."""

@@ -1,0 +1,1 @@
+"""The equations of neuron types, each written once, and users' registered kernels."""
