@@ -9,6 +9,7 @@ import nengo
 from nengo.ensemble import Neurons
 from nengo.synapses import SynapseParam
 
+from nengo_dl._support.marks import internal_node
 from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings
 from nengo_dl.converter import calibration, diagnosis, options, temporal, verification
@@ -197,7 +198,7 @@ class Converter:
     def bias_node(self) -> nengo.Node:
         """The constant 1 that all biases are weights on. It is made on first use."""
         with self.net:
-            return nengo.Node([1], label="bias")
+            return internal_node([1], "bias")
 
     def scale_of(self, layer: Any) -> float:
         """The firing-rate scale for the neurons of ``layer``."""
