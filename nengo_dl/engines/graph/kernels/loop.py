@@ -25,7 +25,7 @@ from nengo_dl.engines.graph.kernels.stage import (
     run_stages,
     spread,
 )
-from nengo_dl.engines.graph.kernels.step import Step
+from nengo_dl.engines.graph.kernels.step import LoweredPlan
 
 #: A (steps, 0) tensor. A compiler knows shapes, and so knows the length of the loop.
 RULER = "ruler"
@@ -34,7 +34,7 @@ RULER = "ruler"
 class Loop:
     """The stages of a step, and which values are fed, carried and recorded."""
 
-    def __init__(self, step: Step, stages: Sequence[Stage], unroll: int) -> None:
+    def __init__(self, step: LoweredPlan, stages: Sequence[Stage], unroll: int) -> None:
         plan, self.running, self.unroll = step.plan, stages, unroll
         self.dtype, self.batch = step.packing.dtype, step.packing.batch
         written = dict.fromkeys(key for stage in stages for key in stage.writes)

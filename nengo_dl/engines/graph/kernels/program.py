@@ -9,10 +9,10 @@ from nengo_dl.engines.graph.kernels.loop import RULER, Loop
 from nengo_dl.engines.graph.kernels.reverse import Reverse, replaying
 from nengo_dl.engines.graph.kernels.segments import compile_segments, without_gradient
 from nengo_dl.engines.graph.kernels.stage import CONTEXT, Mode, Stage, pick
-from nengo_dl.engines.graph.kernels.step import Step
+from nengo_dl.engines.graph.kernels.step import LoweredPlan
 
 
-class Program:
+class GraphProgram:
     """
     A differentiable function from a call's values to its results: see ``Loop``.
 
@@ -22,7 +22,7 @@ class Program:
     """
 
     def __init__(
-        self, step: Step, mode: Mode, frozen: Collection[str], unroll: int
+        self, step: LoweredPlan, mode: Mode, frozen: Collection[str], unroll: int
     ) -> None:
         backend, settings = backends.current(), step.packing.settings
         stages = step.stages(mode)
@@ -83,3 +83,6 @@ class Program:
         if self.mode.portable:
             return body
         return backends.current().function(body, self.whole)
+
+
+Program = GraphProgram

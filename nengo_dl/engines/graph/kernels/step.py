@@ -32,7 +32,7 @@ from nengo_dl.plan.kinds import Noise
 from nengo_dl.plan.plan import Group, LinearMap, Plan
 
 
-class Step:
+class LoweredPlan:
     """
     The stages of a plan, and the packed parameters that they read.
 
@@ -122,3 +122,6 @@ class Step:
             return Stage(run, reads, (*names.values(), *traits.writes), traits.place)
 
         self._parts.append(stage)
+
+
+Step = LoweredPlan
