@@ -46,7 +46,7 @@ def export(
     """Write ``simulation`` in ``format``, check it, and only then replace ``path``."""
     path = as_path(path, "Simulator.export.path")
     if format is None:
-        format = _BY_SUFFIX.get(path.suffix.lower(), "saved_model")
+        format = _format_of(path)
     if not isinstance(format, str) or format not in _TARGETS:
         raise ValidationError(
             f"expected one of {list(_TARGETS)}, got {format!r}.",
@@ -62,6 +62,20 @@ def export(
     if check.error is None:
         warn(f"{path} was written but not checked against the simulator: {check.note}")
     return Export(path, format, check.error, check.note)
+
+
+def _format_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if not any(map(str.isalpha, suffix)):  # "run_0.5" names no kind of file.
+        return "saved_model"
+    if suffix not in _BY_SUFFIX:
+        raise ValidationError(
+            f"expected a name that ends in {', '.join(_BY_SUFFIX)}, or has no ending "
+            f"for a SavedModel, got {path.name!r}. To keep the name, pass format= as "
+            f"one of {list(_TARGETS)}.",
+            attr="Simulator.export.path",
+        )
+    return _BY_SUFFIX[suffix]
 
 
 def _check_options(

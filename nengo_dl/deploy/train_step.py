@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl.deploy import optimizers
 from nengo_dl.deploy.stream import Spec, Stream
 from nengo_dl.deploy.verify import Arrays, fed_arrays
 from nengo_dl.engines.graph.backends import Values
@@ -170,9 +171,8 @@ def _trainer_like(compiled: Any, scratch: Simulation) -> Trainer:
         ours.trainable = theirs.trainable
     advice.require_trainable(scratch, trainer.keras_model)
     original, given = compiled.optimizer, compiled.objective.given
-    optimizer = type(original).from_config(original.get_config())
+    theirs, ours = compiled.trainable_variables, trainer.keras_model.trainable_variables
+    optimizer = optimizers.copy_for(original, theirs, ours)
     trainer.compile(optimizer, loss=given["loss"], loss_weights=given["loss_weights"])
-    optimizer.build(trainer.keras_model.trainable_variables)
-    if original.built:
-        optimizer.set_weights([variable.numpy() for variable in original.variables])
+    optimizers.take_over(trainer.keras_model.optimizer, ours, original, theirs)
     return trainer

@@ -8,36 +8,49 @@ its shape. Values are flat, in NIR's order. Dynamics take Euler steps, with no d
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import nengo
 import numpy as np
+from nengo.ensemble import Neurons
+from numpy.typing import ArrayLike
 
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
+if TYPE_CHECKING:
+    from nir import NIRNode
+
 MAX_DELAY_STEPS = 1000
 Shape = tuple[int, ...]
-Built = tuple[Any, Shape]
+Outlet = nengo.Node | Neurons
+Built = tuple[Outlet, Shape]
 
 
 @dataclass(frozen=True)
 class Site:
-    """A node's summed input ``x``, and a list for the connections to train."""
+    """
+    A node's summed input ``x``, and a list for the connections to train.
 
-    x: Any
+    If ``batched``, the graph's shapes have a first axis that ``shape`` is without.
+    """
+
+    x: nengo.Node
     shape: Shape
     dt: float
     label: str
     trainable: list[nengo.Connection]
+    batched: bool
 
     @property
     def size(self) -> int:
         """The number of inputs."""
         return math.prod(self.shape)
 
-    def each(self, node: Any, name: str) -> np.ndarray:
+    def each(self, node: "NIRNode", name: str) -> np.ndarray:
         """A parameter of ``node``, with one value per input."""
-        value = _finite(node, name)
+        value = _finite(node, name, typed=True)
+        if self.batched and value.ndim > len(self.shape) and (value == value[0]).all():
+            value = value[0]
         if value.size != self.size:
             try:
                 value = np.broadcast_to(value, self.shape)
@@ -51,37 +64,66 @@ class Site:
         return nengo.Node(size_in=size or self.size, label=self.label)
 
 
-def _finite(node: Any, name: str) -> np.ndarray:
-    value = np.asarray(getattr(node, name), float)
+def as_typed(value: ArrayLike) -> np.ndarray:
+    """
+    In float64, with a float32 read as the shortest decimal that it stands for.
+
+    Else a ``tau`` of 0.002 would not be exactly two steps of 0.001, nor ``r * dt`` 1.
+    """
+    array = np.asarray(value)
+    if array.dtype != np.float32:
+        return array.astype(float)
+    distinct, places = np.unique(array, return_inverse=True)
+    return distinct.astype(str).astype(float)[places].reshape(array.shape)
+
+
+def _finite(node: "NIRNode", name: str, typed: bool = False) -> np.ndarray:
+    value = getattr(node, name)
+    value = as_typed(value) if typed else np.asarray(value, float)
     if not np.isfinite(value).all():
         raise ValueError(f"{name} must be finite, and has NaN or infinity")
     return value
 
 
-def _connect(pre: Any, post: Any, transform: Any = None) -> nengo.Connection:
+def _connect(
+    pre: Outlet | nengo.base.ObjView,
+    post: Outlet | nengo.base.ObjView,
+    transform: np.ndarray | nengo.Convolution | None = None,
+) -> nengo.Connection:
     return nengo.Connection(pre, post, transform=transform, synapse=None)
 
 
-def _constant(values: np.ndarray, post: Any) -> nengo.Connection:
+def _constant(values: np.ndarray, post: nengo.Node) -> nengo.Connection:
     return _connect(nengo.Node([1.0], label="bias"), post, values.reshape(-1, 1))
 
 
-def _same(node: Any, site: Site) -> Built:
+def connect_late(node: "NIRNode", site: Site, pre: Outlet, post: nengo.Node) -> None:
+    """Bring the last step's output of ``node``: at first, that of its initial state."""
+    leaks = hasattr(node, "v_leak") and not hasattr(node, "v_threshold")
+    if leaks and (rest := site.each(node, "v_leak")).any():
+        _connect(pre, pre := site.node())
+        _constant(-rest, pre)
+        _constant(rest, post)
+    nengo.Connection(pre, post, synapse=0)
+
+
+def _same(node: "NIRNode", site: Site) -> Built:
     return site.x, site.shape
 
 
-def _flatten(node: Any, site: Site) -> Built:
+def _flatten(node: "NIRNode", site: Site) -> Built:
     shape, start, end = site.shape, int(node.start_dim), int(node.end_dim)
+    start, end = (axis - (site.batched and axis > 0) for axis in (start, end))
     start, end = min(start, len(shape) - 1), end % len(shape) + 1
     return site.x, (*shape[:start], math.prod(shape[start:end]), *shape[end:])
 
 
-def _scale(node: Any, site: Site) -> Built:
+def _scale(node: "NIRNode", site: Site) -> Built:
     _connect(site.x, y := site.node(), site.each(node, "scale"))
     return y, site.shape
 
 
-def _affine(node: Any, site: Site) -> Built:
+def _affine(node: "NIRNode", site: Site) -> Built:
     weight = _finite(node, "weight")
     if math.prod(weight.shape[:-2]) != 1 or weight.shape[-1] != site.size:
         raise ValueError(
@@ -96,12 +138,12 @@ def _affine(node: Any, site: Site) -> Built:
     return y, (size,)
 
 
-def _axes(value: Any, ndim: int) -> np.ndarray:
+def _axes(value: ArrayLike, ndim: int) -> np.ndarray:
     return np.broadcast_to(np.asarray(value, int), ndim)
 
 
 def _convolve(
-    site: Site, weight: np.ndarray, groups: int, stride: Any, padding: Any
+    site: Site, weight: np.ndarray, groups: int, stride: ArrayLike, padding: ArrayLike
 ) -> tuple[nengo.Connection, Shape]:
     ndim, size = weight.ndim - 2, np.array(weight.shape[2:])
     shape = site.shape[-ndim - 1 :]
@@ -129,14 +171,13 @@ def _convolve(
     return _connect(x, site.node(conv.size_out), conv), conv.output_shape.shape
 
 
-def _convolution(node: Any, site: Site) -> Built:
+def _convolution(node: "NIRNode", site: Site) -> Built:
     dense = _finite(node, "weight")
     dilation = _axes(node.dilation, dense.ndim - 2)
     weight = np.zeros(
         (*dense.shape[:2], *(np.subtract(dense.shape[2:], 1) * dilation + 1))
     )
-    spread: Any = (..., *(slice(None, None, step) for step in dilation))
-    weight[spread] = dense
+    weight[(slice(None),) * 2 + tuple(slice(None, None, n) for n in dilation)] = dense
     conn, shape = _convolve(site, weight, int(node.groups), node.stride, node.padding)
     # Training would fill in the zeros of a dilated kernel.
     site.trainable.extend([conn] if weight.shape == dense.shape else [])
@@ -147,7 +188,7 @@ def _convolution(node: Any, site: Site) -> Built:
     return conn.post, shape
 
 
-def _pool(node: Any, site: Site) -> Built:
+def _pool(node: "NIRNode", site: Site) -> Built:
     size, channels = _axes(node.kernel_size, 2), math.prod(site.shape[:-2])
     area = size.prod() if type(node).__name__ == "AvgPool2d" else 1
     weight = np.full((channels, 1, *size), 1 / area)
@@ -155,9 +196,9 @@ def _pool(node: Any, site: Site) -> Built:
     return conn.post, shape
 
 
-def delay_steps(node: Any, dt: float) -> np.ndarray:
+def delay_steps(node: "NIRNode", dt: float) -> np.ndarray:
     """The delays of a Delay node in steps."""
-    steps = _finite(node, "delay") / dt
+    steps = _finite(node, "delay", typed=True) / dt
     whole = np.round(steps)
     in_range = 0 <= whole.min() <= whole.max() <= MAX_DELAY_STEPS
     if not in_range or (abs(steps - whole) > 1e-3).any():
@@ -168,7 +209,7 @@ def delay_steps(node: Any, dt: float) -> np.ndarray:
     return whole.astype(int)
 
 
-def _delay(node: Any, site: Site) -> Built:
+def _delay(node: "NIRNode", site: Site) -> Built:
     site.each(node, "delay")
     steps = np.resize(delay_steps(node, site.dt), site.size)
     y, past = site.node(), site.x
@@ -182,7 +223,7 @@ def _delay(node: Any, site: Site) -> Built:
     return y, site.shape
 
 
-def _tau(node: Any, name: str, site: Site) -> np.ndarray:
+def _tau(node: "NIRNode", name: str, site: Site) -> np.ndarray:
     tau = site.each(node, name)
     if tau.min() < site.dt * (1 - 1e-6):
         raise ValueError(
@@ -192,21 +233,20 @@ def _tau(node: Any, name: str, site: Site) -> np.ndarray:
     return tau
 
 
-def _accumulate(x: Any, site: Site, gain: Any, keep: Any, rest: Any = 0) -> nengo.Node:
-    """``y = keep * y + gain * x``, plus ``rest``. A synapse would be a step late."""
+def _accumulate(
+    x: nengo.Node, site: Site, gain: np.ndarray, keep: np.ndarray | None
+) -> nengo.Node:
+    """``y = keep * y + gain * x``. A synapse would be a step late."""
     _connect(x, y := site.node(), gain)
     nengo.Connection(y, y, transform=keep, synapse=0)
-    if np.any(rest):
-        _connect(y, y := site.node())
-        _constant(rest, y)
     return y
 
 
-def _integrator(node: Any, site: Site) -> Built:
+def _integrator(node: "NIRNode", site: Site) -> Built:
     return _accumulate(site.x, site, site.dt * site.each(node, "r"), None), site.shape
 
 
-def _membrane(node: Any, site: Site) -> tuple[Any, np.ndarray]:
+def _membrane(node: "NIRNode", site: Site) -> tuple[nengo.Node, np.ndarray]:
     """What drives the membrane, after the synapse if there is one, and its tau."""
     if not hasattr(node, "tau_syn"):
         return site.x, _tau(node, "tau", site)
@@ -215,13 +255,23 @@ def _membrane(node: Any, site: Site) -> tuple[Any, np.ndarray]:
     return current, _tau(node, "tau_mem", site)
 
 
-def _leaky(node: Any, site: Site) -> Built:
+def _leaky(node: "NIRNode", site: Site) -> Built:
     x, tau = _membrane(node, site)
     gain, rest = site.dt / tau * site.each(node, "r"), site.each(node, "v_leak")
-    return _accumulate(x, site, gain, 1 - site.dt / tau, rest), site.shape
+    y = _accumulate(x, site, gain, 1 - site.dt / tau)
+    if rest.any():
+        _connect(y, y := site.node())
+        _constant(rest, y)
+    return y, site.shape
 
 
-def _neurons(x: Any, site: Site, neuron_type: Any, gain: Any, bias: Any) -> Built:
+def _neurons(
+    x: nengo.Node,
+    site: Site,
+    neuron_type: NirIF | NirLIF,
+    gain: np.ndarray,
+    bias: np.ndarray,
+) -> Built:
     ensemble = nengo.Ensemble(
         site.size, 1, gain=gain, bias=bias, neuron_type=neuron_type, label=site.label
     )
@@ -229,7 +279,7 @@ def _neurons(x: Any, site: Site, neuron_type: Any, gain: Any, bias: Any) -> Buil
     return ensemble.neurons, site.shape
 
 
-def _spiking(node: Any, site: Site) -> Built:
+def _spiking(node: "NIRNode", site: Site) -> Built:
     """Voltages are shifted and scaled, so that the reset is 0 and the threshold 1."""
     reset = site.each(node, "v_reset")
     span = site.each(node, "v_threshold") - reset
@@ -237,7 +287,7 @@ def _spiking(node: Any, site: Site) -> Built:
         raise ValueError("expected v_threshold above v_reset")
     gain, leaks = site.each(node, "r") / span, hasattr(node, "v_leak")
     rest = ((site.each(node, "v_leak") if leaks else 0) - reset) / span
-    common: dict[str, Any] = {"amplitude": site.dt, "dt": site.dt}
+    common: dict[str, object] = {"amplitude": site.dt, "dt": site.dt}
     common["initial_state"] = {"voltage": rest}
     if not leaks:
         return _neurons(site.x, site, NirIF(**common), gain, 0 * rest)
@@ -247,14 +297,14 @@ def _spiking(node: Any, site: Site) -> Built:
     )
 
 
-def _threshold(node: Any, site: Site) -> Built:
+def _threshold(node: "NIRNode", site: Site) -> Built:
     """A neuron whose time constant is one step has no memory."""
     forgetful = NirLIF(site.dt, amplitude=site.dt, dt=site.dt)
     bias = 1 - site.each(node, "threshold")
     return _neurons(site.x, site, forgetful, np.ones(site.size), bias)
 
 
-BUILDERS: dict[str, Callable[[Any, Site], Built]] = {
+BUILDERS: dict[str, Callable[["NIRNode", Site], Built]] = {
     "Affine": _affine,
     "AvgPool2d": _pool,
     "Conv1d": _convolution,
@@ -275,3 +325,6 @@ BUILDERS: dict[str, Callable[[Any, Site], Built]] = {
     "SumPool2d": _pool,
     "Threshold": _threshold,
 }
+
+#: The kinds whose output depends on their present input alone.
+STATELESS = BUILDERS.keys() - {"CubaLI", "CubaLIF", "Delay", "I", "IF", "LI", "LIF"}

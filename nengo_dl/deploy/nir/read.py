@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import nengo
 import numpy as np
@@ -12,14 +12,19 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl._support.checks import positive
 from nengo_dl._support.extras import require
+from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings
 from nengo_dl.deploy.nir import nodes as builders
+from nengo_dl.deploy.nir.loops import Edge, reachable, unloop
 from nengo_dl.deploy.nir.write import FORMAT_VERSION
 
-Edge = tuple[str, str]
+if TYPE_CHECKING:
+    from nir import NIRGraph, NIRNode
 
 
-def from_nir(graph: Any, dt: float | None = None) -> nengo.Network:
+def from_nir(
+    graph: "NIRGraph | str | os.PathLike[str]", dt: float | None = None
+) -> nengo.Network:
     """
     A Nengo network that runs a NIR graph, and that ``Simulator.fit`` can train further.
 
@@ -29,7 +34,8 @@ def from_nir(graph: Any, dt: float | None = None) -> nengo.Network:
         A ``nir.NIRGraph``, or the path of a file that holds one.
     dt
         The length of an Euler step. NIR has none of its own: the default is the one
-        that we recorded on export, or else 0.001. Give the simulator the same.
+        that we recorded on export, or else, with a warning, 0.001. Give the simulator
+        the same.
 
     Returns
     -------
@@ -38,14 +44,20 @@ def from_nir(graph: Any, dt: float | None = None) -> nengo.Network:
         feed), ``outputs`` (probes) and ``layers`` (what has each node's output). Values
         are flat, in NIR's order, and a spike has height 1.
     """
-    graph = _load(graph)
-    dt = positive(graph.metadata.get("dt", 0.001) if dt is None else dt, "from_nir.dt")
-    nodes, edges = _flattened(graph, "")
+    loaded = _load(graph)
+    nodes, edges = _flattened(loaded, "")
+    step = _step_of(loaded, nodes, dt)
+    try:
+        network = _build(loaded, nodes, edges, step, batched=False)
+    except ValidationError as error:
+        # Writers that trace a model leave their sample's batch axis in its inputs.
+        if any(np.size(n.input_type["input"]) < 2 for n in loaded.inputs.values()):
+            raise
+        try:
+            network = _build(loaded, nodes, edges, step, batched=True)
+        except ValidationError:
+            raise error from error.__cause__
     # Nothing is added to a network that the caller has open until all went well.
-    network = nengo.Network(graph.metadata.get("label"), 0, add_to_container=False)
-    network.dt = dt
-    with network:
-        _build(network, graph, nodes, edges)
     if nengo.Network.context:
         nengo.Network.add(network)
     return network
@@ -55,7 +67,7 @@ def _invalid(message: str) -> ValidationError:
     return ValidationError(message, attr="from_nir.graph")
 
 
-def _load(graph: Any) -> Any:
+def _load(graph: "NIRGraph | str | os.PathLike[str]") -> "NIRGraph":
     nir = require("nir", "nir")
     if isinstance(graph, (str, os.PathLike)):
         with open(os.path.expanduser(graph), "rb") as file:
@@ -74,9 +86,11 @@ def _load(graph: Any) -> Any:
     return graph
 
 
-def _flattened(graph: Any, prefix: str) -> tuple[dict[str, Any], list[Edge]]:
+def _flattened(
+    graph: "NIRGraph", prefix: str
+) -> tuple[dict[str, "NIRNode"], list[Edge]]:
     """The nodes and edges, with those of inner graphs named ``outer.inner``."""
-    nodes: dict[str, Any] = {}
+    nodes: dict[str, NIRNode] = {}
     edges: list[Edge] = []
     for name, node in graph.nodes.items():
         if type(node).__name__ == "NIRGraph":
@@ -98,11 +112,11 @@ def _flattened(graph: Any, prefix: str) -> tuple[dict[str, Any], list[Edge]]:
         return prefix + name
 
     edges += [(end(a, "outputs"), end(b, "inputs")) for a, b in graph.edges]
-    return nodes, edges
+    return nodes, sorted(set(edges))
 
 
 @contextmanager
-def _naming(name: str, node: Any) -> Iterator[None]:
+def _naming(name: str, node: "NIRNode") -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, IndexError) as error:
@@ -110,69 +124,84 @@ def _naming(name: str, node: Any) -> Iterator[None]:
         raise _invalid(message) from error
 
 
-def _closing_edges(roots: list[str], edges: list[Edge]) -> set[Edge]:
-    """The edges that a depth-first walk from ``roots`` finds to close a loop."""
-    closing, seen = set(), set()
-    path: dict[Any, Iterator[str]] = {None: iter(roots)}
-    while path:
-        here = next(reversed(path))
-        there = next(path[here], None)
-        if there is None:
-            path.popitem()
-        elif there in path:
-            closing.add((here, there))
-        elif there not in seen:
-            seen.add(there)
-            path[there] = iter([b for a, b in edges if a == there])
-    return closing
+def _step_of(graph: "NIRGraph", nodes: dict[str, "NIRNode"], dt: float | None) -> float:
+    if dt is None and "dt" not in graph.metadata:
+        kinds = {type(node).__name__ for node in nodes.values()}
+        if kinds & builders.BUILDERS.keys() - builders.STATELESS:
+            warn(
+                "This NIR graph records no dt, and every spike count depends on it. "
+                "Taking 0.001: pass from_nir(..., dt=...) to say what its writer "
+                "meant. snnTorch means 1e-4, and sinabs 1."
+            )
+        return 0.001
+    given = graph.metadata["dt"] if dt is None else dt
+    positive(given, "from_nir.dt")
+    return float(builders.as_typed(given))
 
 
-def _build(network: Any, graph: Any, nodes: dict[str, Any], edges: list[Edge]) -> None:
-    trainable: list[nengo.Connection] = []
-    entries: dict[str, Any] = {}
-    shapes: dict[str, builders.Shape] = {}
-    delays = set()
-    network.layers = {}
-    queue = list(graph.inputs)
-    for name in queue:
-        node, label = nodes[name], nodes[name].metadata.get("label", name)
-        with _naming(name, node):
-            if (kind := type(node).__name__) not in builders.BUILDERS:
-                raise ValueError(f"expected one of {', '.join(builders.BUILDERS)}")
-            if name in graph.inputs:
-                shape = tuple(np.ravel(node.input_type["input"]).astype(int).tolist())
-                entries[name] = nengo.Node(np.zeros(math.prod(shape)), label=label)
-            else:
-                shape = next(shapes[a] for a, b in edges if b == name and a in shapes)
-                entries[name] = nengo.Node(
-                    size_in=math.prod(shape), label=f"{label} in"
-                )
-            site = builders.Site(entries[name], shape, network.dt, label, trainable)
-            network.layers[name], shapes[name] = builders.BUILDERS[kind](node, site)
-            if kind == "Delay" and builders.delay_steps(node, network.dt).all():
-                delays.add(name)
-        queue += dict.fromkeys(b for a, b in edges if a == name and b not in queue)
+def _build(
+    graph: "NIRGraph",
+    nodes: dict[str, "NIRNode"],
+    edges: list[Edge],
+    dt: float,
+    batched: bool,
+) -> nengo.Network:
+    """The network. If ``batched``, each input's first axis is the minibatch's."""
     if not graph.inputs or not graph.outputs:
         raise _invalid(
             "expected an Input node and an Output node. Add what is missing."
         )
-    if unreached := [name for name in nodes if name not in queue]:
+    roots, stateless, delays = sorted(graph.inputs), set(), set()
+    if unreached := sorted(nodes.keys() - reachable(roots, edges)):
         raise _invalid(f"no Input leads to {unreached}. Connect or remove them.")
+    for name, node in nodes.items():
+        with _naming(name, node):
+            if (kind := type(node).__name__) not in builders.BUILDERS:
+                raise ValueError(f"expected one of {', '.join(builders.BUILDERS)}")
+            if kind in builders.STATELESS:
+                stateless.add(name)
+            elif kind == "Delay" and builders.delay_steps(node, dt).all():
+                delays.add(name)
+    flat = unloop(nodes, edges, roots, stateless, delays)
 
-    # A loop needs a step of delay: one without a Delay node gets it on its last edge.
-    closing = _closing_edges(queue, [edge for edge in edges if edge[0] not in delays])
-    for a, b in edges:
-        if (size := network.layers[a].size_out) != entries[b].size_in:
-            raise _invalid(
-                f"{a!r} gives {size} values to {b!r}, which takes {entries[b].size_in}."
-            )
-        synapse = 0 if (a, b) in closing else None
-        nengo.Connection(network.layers[a], entries[b], synapse=synapse)
-    network.inputs = {name: entries[name] for name in graph.inputs}
-    network.outputs = {
-        name: nengo.Probe(network.layers[name], label=node.metadata.get("label", name))
-        for name, node in graph.outputs.items()
-    }
-    configure_settings(trainable=False)
-    for conn in trainable:
-        network.config[conn].trainable = True
+    trainable: list[nengo.Connection] = []
+    sites: dict[str, builders.Site] = {}
+    layers: dict[str, builders.Outlet] = {}
+    shapes: dict[str, builders.Shape] = {}
+    network = nengo.Network(graph.metadata.get("label"), 0, add_to_container=False)
+    with network:
+        for name in dict.fromkeys([*graph.inputs, *reachable(roots, flat.edges)]):
+            node = flat.nodes[name]
+            label = node.metadata.get("label", name)
+            with _naming(name, node):
+                if name in graph.inputs:
+                    axes = np.ravel(node.input_type["input"]).astype(int)
+                    shape = tuple(axes[batched:].tolist())
+                    entry = nengo.Node(np.zeros(math.prod(shape)), label=label)
+                else:
+                    known = (a for a, b in flat.edges if b == name and a in shapes)
+                    shape = max((shapes[a] for a in known), key=len)
+                    entry = nengo.Node(size_in=math.prod(shape), label=f"{label} in")
+                sites[name] = builders.Site(entry, shape, dt, label, trainable, batched)
+                build = builders.BUILDERS[type(node).__name__]
+                layers[name], shapes[name] = build(node, sites[name])
+        for a, b in flat.edges:
+            if (size := layers[a].size_out) != sites[b].size:
+                raise _invalid(
+                    f"{a!r} gives {size} values to {b!r}, which takes {sites[b].size}."
+                )
+            if (a, b) in flat.late:
+                builders.connect_late(flat.nodes[a], sites[a], layers[a], sites[b].x)
+            else:
+                nengo.Connection(layers[a], sites[b].x, synapse=None)
+        network.dt = dt
+        network.layers = {name: layers[name] for name in nodes}
+        network.inputs = {name: sites[name].x for name in graph.inputs}
+        network.outputs = {
+            name: nengo.Probe(layers[name], label=sites[name].label)
+            for name in graph.outputs
+        }
+        configure_settings(trainable=False)
+        for conn in trainable:
+            network.config[conn].trainable = True
+    return network

@@ -225,6 +225,7 @@ def test_python_in_a_network_is_refused_by_name(tmp_path, add):
     ("name", "options", "error", "text"),
     [
         ("a", {"format": "tflite"}, ValidationError, "litert.*got 'tflite'"),
+        ("a.h5", {}, ValidationError, r"\.onnx.*got 'a.h5'.*format="),
         ("a", {"steps": 3}, ValidationError, "steps.*It takes"),
         (
             "a",

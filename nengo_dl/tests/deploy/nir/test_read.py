@@ -1,3 +1,6 @@
+import itertools
+import warnings
+
 import h5py
 import nengo
 import nir
@@ -17,7 +20,20 @@ def line(shape, *nodes):
     nodes = [nir.Input(np.array(shape)), *nodes, nir.Output(np.array([1]))]
     names = ["input", *(f"n{i}" for i in range(len(nodes) - 2)), "output"]
     edges = list(zip(names, names[1:], strict=False))
-    return nir.NIRGraph(dict(zip(names, nodes, strict=True)), edges, type_check=False)
+    nodes = dict(zip(names, nodes, strict=True))
+    return nir.NIRGraph(nodes, edges, {"dt": DT}, type_check=False)
+
+
+def wired(nodes, edges, size):
+    """``edges`` holds words such as "input>a"."""
+    graph = line([size])
+    graph.nodes |= nodes
+    graph.edges = [tuple(edge.split(">")) for edge in edges.split()]
+    return graph
+
+
+def leaky(tau, rest=0.0):
+    return nir.LI(np.full(2, tau), np.ones(2), np.full(2, rest))
 
 
 def run(graph, x):
@@ -107,6 +123,63 @@ def test_a_loop_in_an_inner_graph_takes_one_step(rng, tmp_path):
     for row in x:
         expected.append(0.5 * (row + weight @ expected[-1]))
     np.testing.assert_allclose(run(tmp_path / "loop.nir", x), expected[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("read", ["li", "back"])
+def test_a_loop_starts_from_the_resting_state_and_with_its_bias(read, rng):
+    weight, bias, x = rng.normal(0, 0.4, (2, 2)), rng.normal(size=2), rng.rand(6, 2)
+    nodes = {"li": leaky(0.004, 0.3), "back": nir.Affine(weight, bias)}
+    nodes["half"] = nir.Scale(np.full(2, 0.5))
+    graph = wired(nodes, f"input>li li>back back>half half>li {read}>output", 2)
+    v, expected = np.full(2, 0.3), []
+    for now in x:
+        v = v + (0.3 - v + now + (weight @ v + bias) / 2) / 4
+        expected.append(v if read == "li" else weight @ v + bias)
+    np.testing.assert_allclose(run(graph, x), expected, atol=1e-12)
+    assert set(nengo_dl.from_nir(graph).layers) == set(graph.nodes)
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+def test_an_input_into_a_loops_weights_is_not_delayed_whatever_their_name(name, rng):
+    nodes, x = {"li": leaky(0.002), name: nir.Scale(-ONE / 2)}, rng.rand(5, 2)
+    graph = wired(nodes, f"input>li input>{name} li>{name} {name}>li li>output", 2)
+    v, expected = np.zeros(2), []
+    for now in x:
+        expected.append(v := v + (now - (now + v) / 2 - v) / 2)
+    np.testing.assert_allclose(run(graph, x), expected, atol=1e-12)
+
+
+def test_the_order_of_edges_and_nodes_changes_nothing(rng):
+    nodes = {"a": leaky(0.002), "b": leaky(0.004)}
+    nodes |= {"ab": nir.Linear(np.eye(2) / 2), "ba": nir.Linear(-np.eye(2))}
+    graph = wired(nodes, "input>a input>b a>ab ab>b b>ba ba>a b>output", 2)
+    a, b, expected, x = 0, 0, [], rng.rand(6, 2)
+    for now in x:
+        a = a + (now - b - a) / 2
+        expected.append(b := b + (now + a / 2 - b) / 4)
+    for _ in range(4):
+        rng.shuffle(graph.edges)
+        graph.nodes = dict(reversed(graph.nodes.items()))
+        np.testing.assert_allclose(run(graph, x), expected, atol=1e-12)
+
+
+def test_a_missing_dt_is_reported_where_it_matters():
+    for node, dt in itertools.product([leaky(0.01), nir.Scale(ONE)], [None, 1e-4]):
+        (graph := line([2], node)).metadata.clear()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert nengo_dl.from_nir(graph, dt).dt == (dt or 0.001)
+        guessed = dt is None and isinstance(node, nir.LI)
+        assert ["records no dt" in str(w.message) for w in caught] == [True] * guessed
+
+
+def test_the_batch_axis_of_a_traced_graph_is_left_to_the_simulator(rng):
+    conv = nir.Conv2d(None, rng.normal(size=(2, 1, 2, 2)), 1, 0, 1, 1, np.ones(2))
+    dense, x = nir.Linear(rng.normal(size=(2, 8))), rng.rand(5, 9)
+    wide = nir.LI(np.full((4, 2), 0.002), np.ones((4, 2)), np.zeros((4, 2)))
+    traced = line([4, 1, 3, 3], conv, nir.Flatten(None, 1), dense, wide)
+    plain = line([1, 3, 3], conv, nir.Flatten(None, 0), dense, leaky(0.002))
+    np.testing.assert_array_equal(run(traced, x), run(plain, x))
 
 
 def test_only_weights_and_biases_are_trainable():
