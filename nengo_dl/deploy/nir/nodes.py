@@ -15,6 +15,7 @@ import numpy as np
 from nengo.ensemble import Neurons
 from numpy.typing import ArrayLike
 
+from nengo_dl._support.marks import internal_node
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
 if TYPE_CHECKING:
@@ -94,7 +95,7 @@ def _connect(
 
 
 def _constant(values: np.ndarray, post: nengo.Node) -> nengo.Connection:
-    return _connect(nengo.Node([1.0], label="bias"), post, values.reshape(-1, 1))
+    return _connect(internal_node([1.0], "bias"), post, values.reshape(-1, 1))
 
 
 def connect_late(node: "NIRNode", site: Site, pre: Outlet, post: nengo.Node) -> None:
