@@ -60,8 +60,11 @@ class Step:
             return Outcome(None, {}, outputs)
         count = batch.extent[rows].shape[0]
         outputs = {  # a probe on weights has one value for the whole minibatch
-            name: ops.broadcast_to(outputs[name], (count, *outputs[name].shape[1:]))
-            for name in batch.targets
+            name: y
+            if y.shape[0] == count
+            else ops.broadcast_to(y, (count, *y.shape[1:]))
+            for name, y in outputs.items()  # a softmax must reach its loss untouched
+            if name in batch.targets
         }
         terms = objective.terms(batch.targets, outputs, batch.weights, rows)
         share = share_of(rows, batch.extent.shape[0])

@@ -16,7 +16,7 @@ from nengo_dl.engines.graph.kernels.packing import bank_key
 from nengo_dl.engines.graph.kernels.program import Program
 from nengo_dl.engines.graph.kernels.segments import without_gradient
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP, Mode, pick
-from nengo_dl.engines.graph.kernels.step import Step
+from nengo_dl.engines.graph.kernels.step import LOGITS, Step
 from nengo_dl.engines.graph.state import SavedState, initial_rows
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.kinds import Neurons
@@ -200,11 +200,14 @@ class GraphSimulation:
     def _probes(self, results: Values, length: Any) -> list[Tensor]:
         outputs = []
         for key, readout in zip(self.step.probes, self.plan.readouts, strict=True):
-            x, steps = results[key], length if readout.output.keep_history else 1
+            head = self.step.heads.get(key)
+            x = results[LOGITS + key if head else key]
+            steps = length if readout.output.keep_history else 1
             if key in self.step.shared:
                 x = ops.broadcast_to(x, (1, steps, readout.value.size))
             else:
                 x = ops.swapaxes(x, 0, 1) if readout.output.keep_history else x[:, None]
             shape = (ops.shape(x)[0], steps, *map(int, readout.output.shape))
-            outputs.append(ops.reshape(x, shape))
+            x = ops.reshape(x, shape)
+            outputs.append(head.activation(x) if head else x)
         return outputs

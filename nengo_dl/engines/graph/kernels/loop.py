@@ -25,7 +25,7 @@ from nengo_dl.engines.graph.kernels.stage import (
     run_stages,
     spread,
 )
-from nengo_dl.engines.graph.kernels.step import LoweredPlan
+from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
 
 #: A (steps, 0) tensor. A compiler knows shapes, and so knows the length of the loop.
 RULER = "ruler"
@@ -43,6 +43,7 @@ class Loop:
             for k, r in zip(step.probes, plan.readouts, strict=True)
             if k in written
         }
+        probes |= {LOGITS + key: probes[key] for key in step.heads}
         feeds = {*(buffer.name for buffer in plan.inputs), *step.noise}
         state = {*(buffer.name for buffer in plan.state), *step.packing.variables}
 

@@ -14,6 +14,7 @@ from nengo_dl.engines.graph.kernels import (  # noqa: F401  (each registers its 
     neurons,
     rules,
 )
+from nengo_dl.engines.graph.kernels.heads import Head, head_of
 from nengo_dl.engines.graph.kernels.hosts import noise_key
 from nengo_dl.engines.graph.kernels.linear import lower_constant, lower_map
 from nengo_dl.engines.graph.kernels.packing import Packing, bank_key
@@ -31,13 +32,16 @@ from nengo_dl.plan import loihi_weights
 from nengo_dl.plan.kinds import Noise
 from nengo_dl.plan.plan import Group, LinearMap, Plan
 
+LOGITS = "logits of "
+
 
 class LoweredPlan:
     """
     The stages of a plan, and the packed parameters that they read.
 
     ``probes`` has the key of each readout. One in ``shared`` depends on parameters
-    alone, so it is a packed parameter, and no stage writes it.
+    alone, so it is a packed parameter, and no stage writes it. One in ``heads`` also
+    has its logits, under its key with ``LOGITS`` before it.
     """
 
     def __init__(self, plan: Plan, hosts: Hosts, batch: int, on_gpu: bool) -> None:
@@ -48,9 +52,18 @@ class LoweredPlan:
         self.probes = [f"probe {i}" for i in range(len(plan.readouts))]
         self.shared: set[str] = set()
         self._parts: list[Callable[[Mode], Stage]] = []
+        self.heads: dict[str, Head] = {
+            key: head
+            for key, readout in zip(self.probes, plan.readouts, strict=True)
+            if (head := head_of(plan, readout))
+        }
 
         for group in plan.groups:
-            self._add_kernel(group, self._add_inputs(group))
+            keys = self._add_inputs(group)
+            for probe, head in self.heads.items():
+                if head.group is group:
+                    self._add_columns(LOGITS + probe, *keys.values(), head.columns)
+            self._add_kernel(group, keys)
         self._add_readouts(late=False)
         inputs = [self._add_inputs(group) for group in plan.updates]
         for group, keys in zip(plan.updates, inputs, strict=True):
@@ -80,6 +93,10 @@ class LoweredPlan:
         stage = Stage(lambda values: {key: evaluate(values)}, reads, (key,))
         self._parts.append(lambda _: stage)
         return key
+
+    def _add_columns(self, key: str, source: str, columns: slice) -> None:
+        stage = Stage(lambda v: {key: v[source][:, columns]}, (source,), (key,))
+        self._parts.append(lambda _: stage)
 
     def _add_inputs(self, group: Group) -> dict[str, str]:
         return {
