@@ -13,6 +13,7 @@ from nengo_dl.engines.graph.kernels import layers
 from nengo_dl.engines.graph.kernels.loop import RULER
 from nengo_dl.engines.graph.kernels.neurons import MODELS
 from nengo_dl.engines.graph.kernels.packing import bank_key
+from nengo_dl.engines.graph.kernels.penalties import attach_penalties
 from nengo_dl.engines.graph.kernels.program import Program
 from nengo_dl.engines.graph.kernels.segments import without_gradient
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP, Mode, pick
@@ -58,6 +59,7 @@ class GraphSimulation:
             )
             for bank in plan.banks
         ]
+        attach_penalties(plan, self.banks)
         self.saved = SavedState(plan, batch, self.banks, add)
         self.noise_seed = add("noise_seed", (), "int", lambda: _signed(seed))
         self.noise_calls = add("noise_calls", (), "int", lambda: 0)
