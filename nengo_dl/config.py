@@ -116,6 +116,7 @@ _OPTIONS = {
     "surrogate": _Option(_surrogate),
     "checkpoint_steps": _Option(_segment),
     "loihi_weights": _Option(_flag),
+    "fast_build": _Option(_flag),
     "planner": _Option(_unused),
     "sorter": _Option(_unused),
     "simplifications": _Option(_unused),
@@ -176,6 +177,8 @@ def configure_settings(**kwargs: Any) -> None:
     loihi_weights : bool
         If True, connection weights are rounded to the 8 bits of the Loihi chip wherever
         they are used. Training still changes the unrounded weights.
+    fast_build : bool
+        If False, Nengo's builder runs as it is, with none of its slow steps replaced.
     planner, sorter, simplifications
         Accepted, with a warning, and without effect.
     """

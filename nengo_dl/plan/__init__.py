@@ -1,4 +1,4 @@
-"""From a built model to a ``Plan``: describe, trace, schedule, lay out."""
+"""From a built model to a ``Plan``: describe, read, schedule, lay out."""
 
 import logging
 
@@ -7,7 +7,7 @@ from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.describe import describe
 from nengo_dl.plan.layout import lay_out
 from nengo_dl.plan.plan import Plan
-from nengo_dl.plan.readers import trace
+from nengo_dl.plan.readers import read
 from nengo_dl.plan.schedule import schedule
 from nengo_dl.plan.summary import listing
 
@@ -19,7 +19,7 @@ __all__ = ["Circuit", "Plan", "describe", "make_plan"]
 def make_plan(circuit: Circuit) -> Plan:
     """Turn thousands of small operators into a few groups of array operations."""
     with collector_paused():
-        flow = trace(circuit)
+        flow = read(circuit)
         plan = lay_out(flow, schedule(flow))
     if logger.isEnabledFor(logging.DEBUG):
         logger.debug("Plan of %d operators:\n%s", len(circuit.operators), listing(plan))

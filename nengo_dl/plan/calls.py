@@ -15,6 +15,7 @@ from nengo_dl.plan import kinds, merging
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import Flow, Unit
+from nengo_dl.plan.usage import Usage, declared_writes
 
 
 def may_share_state(op: Operator | None) -> bool:
@@ -50,10 +51,33 @@ def _carried(op: Any) -> list[Signal]:
     return [*op.sets, *op.incs, *op.updates]
 
 
-def _call_to(op: Any, cls: type[kinds.Call], circuit: Circuit) -> kinds.Call:
+def changed_in_place(op: Any, usage: Usage) -> list[Signal]:
+    """
+    The signals among an operator's reads whose changes by its Python code are kept.
+
+    Nengo lets that pass, and it is a habit of two kinds: a neuron type adds to ``J``,
+    and a rule clips weights. A change to any other read is an error when it is made.
+    """
+    if isinstance(op, SimNeurons):
+        return [] if usage.only_reader(op, op.J) else [op.J]
+    if isinstance(op, SimPyFunc | SimProcess):  # These work on a copy.
+        return []
+    return [signal for signal in op.reads if signal.base in usage.learned]
+
+
+def _call_to(
+    op: Any, cls: type[kinds.Call], circuit: Circuit, usage: Usage | None = None
+) -> kinds.Call:
     clock = (circuit.step, circuit.time)
     reads = [s for s in (*op.reads, *_carried(op)) if s not in clock and not s.sparse]
-    writes = (*op.sets, *op.incs, *op.updates)
+    writes = list(declared_writes(op))
+    if cls is kinds.Host and usage is not None:
+        writes += changed_in_place(op, usage)
+        # What floats cannot hold stays with the Python code, if nothing else needs it.
+        kept = {
+            s for s in op.all_signals if s.dtype.kind == "c" and usage.is_private(op, s)
+        }
+        reads, writes = ([s for s in some if s not in kept] for some in (reads, writes))
     return cls(op, tuple(dict.fromkeys(reads)), tuple(dict.fromkeys(writes)))
 
 
@@ -75,7 +99,8 @@ def read_call(flow: Flow, op: Any, family: int | None = None) -> None:
         return
     if not compiled:
         _check_host(op, subject)
-    call = _call_to(op, kinds.Compiled if compiled else kinds.Host, circuit)
+    cls = kinds.Compiled if compiled else kinds.Host
+    call = _call_to(op, cls, circuit, flow.usage)
     for signal, value in zip(call.writes, add_call(flow, call, family), strict=True):
         flow.write(signal, value)
 
@@ -86,7 +111,10 @@ def _check_host(op: Operator, subject: Any) -> None:
             f"{op} cannot be simulated: {type(op).__name__} has no make_step. Give it "
             "one, or a kernel with nengo_dl.register_kernel."
         )
-    if not isinstance(op, SimPyFunc):
+    if (
+        not isinstance(op, SimPyFunc)
+        and type(subject).__module__.split(".")[0] != "nengo"
+    ):
         what = "neuron type" if isinstance(op, SimNeurons) else "class"
         name = type(subject).__name__
         shared = (

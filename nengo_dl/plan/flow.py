@@ -16,6 +16,7 @@ from nengo.exceptions import BuildError
 from nengo_dl.plan import kinds
 from nengo_dl.plan.affine import FACTORS, MAX_DEPTH, SOURCE, Affine, Index
 from nengo_dl.plan.circuit import Circuit, Parameter
+from nengo_dl.plan.usage import Usage
 
 _MAX_ELEMENTS = 2**31 - 1
 
@@ -65,6 +66,13 @@ def index_of(signal: Signal) -> Index:
     return index.ravel()
 
 
+def _check_size(signal: Signal, value: Affine, size: int) -> None:
+    if value.size != size:
+        raise BuildError(
+            f"An operator gives {value.size} values for {size} of {signal}."
+        )
+
+
 class Flow:
     """The units found so far, and the value of every signal at this point of a step."""
 
@@ -84,9 +92,9 @@ class Flow:
         self._names = dict(circuit.names)
         self._scalars: dict[float, Affine] = {}
         self._n_read = Counter[Signal]()
-        self._written = {i.signal for i in circuit.inputs}
+        self.usage = Usage(circuit)
+        self._written = {i.signal for i in circuit.inputs} | self.usage.writers.keys()
         for op in circuit.operators:
-            self._written.update(s.base for s in (*op.sets, *op.incs, *op.updates))
             for signal in op.reads:
                 self._n_read[signal.base] += 0 if signal.sparse else signal.size
 
@@ -162,6 +170,14 @@ class Flow:
     def read(self, signal: Signal) -> Affine:
         """The signal's present value, flat."""
         base = signal.base
+        if signal.sparse or signal.dtype.kind not in "biuf":
+            what = "sparse" if signal.sparse else f"of type {signal.dtype}"
+            raise BuildError(
+                f"{signal} is {what}, and only dense real values can pass between "
+                "operators or be probed. Keep a complex value in two real signals, or "
+                "as the state of one operator, and multiply by a sparse matrix with "
+                "SparseDotInc."
+            )
         parts = self._parts_of(base)
         value = Affine.sum(base.size, parts)
         if self._n_read[base] > base.size:
@@ -172,6 +188,7 @@ class Flow:
     def increment(self, signal: Signal, value: Affine) -> None:
         """Add to a signal."""
         base = signal.base
+        _check_size(signal, value, signal.size)
         self._parts_of(base).append(value.put(index_of(signal), base.size))
 
     def write(self, signal: Signal, value: Affine, where: Index | None = None) -> None:
@@ -179,6 +196,7 @@ class Flow:
         base, index = signal.base, index_of(signal)
         if where is not None:
             index = np.arange(base.size)[index][where]
+        _check_size(signal, value, signal.size if where is None else np.size(index))
         kept = []
         if value.size != base.size:
             kept.append(Affine.sum(base.size, self._parts_of(base)).without(index))
@@ -192,6 +210,8 @@ class Flow:
 
     def multiply(self, a: Affine, b: Affine) -> Affine:
         """The elementwise product of two vectors of one size."""
+        if a.size != b.size:
+            raise BuildError(f"Cannot multiply {a.size} values by {b.size}.")
         for factor, other in ((a, b), (b, a)):
             if (entries := factor.entries()) is not None:
                 if other.depth == MAX_DEPTH:

@@ -5,7 +5,6 @@ Each one's change is ``outer(left, right) + decay[:, None] * W``. Keeping those 
 for the next step, in place of the matrix, leaves one pass over the weights per step.
 """
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from nengo.builder import Operator, Signal
 from nengo.builder import learning_rules as rules
 from nengo.builder.operator import Copy
+from nengo.exceptions import BuildError
 
 from nengo_dl.models import registry
 from nengo_dl.plan import kinds
@@ -80,64 +80,126 @@ RULES: dict[type, Callable[[Flow, Any], Change]] = {
 }
 
 
-def _rule_of(op: Operator) -> type | None:
-    return (
+_DECAYING = (rules.SimOja, rules.SimVoja)
+
+
+def rule_of(flow: Flow, op: Any) -> type | None:
+    """The class in ``RULES`` that says all that an operator does, if any."""
+    rule = (
         None if registry.kernel_for(type(op)) else registry.dynamics_of(type(op), RULES)
     )
+    if rule is None or "make_step" in vars(op):
+        return None
+    constants = (getattr(op, name, 0) for name in ("learning_rate", "beta"))
+    vectors = [s for s in op.reads if not (rule in _DECAYING and s is op.weights)]
+    plain = (
+        not any(map(np.ndim, constants))
+        and all(signal.ndim == 1 for signal in vectors)
+        and all(signal.dtype.kind == "f" for signal in op.all_signals)
+        and (rule not in _DECAYING or op.weights.shape == op.delta.shape)
+        and (rule is not rules.SimVoja or op.learning_signal.size == 1)
+        and (rule is not rules.SimRLS or flow.usage.only_writer(op, op.inv_gamma))
+    )
+    return rule if plain else None
+
+
+def _fitted(flow: Flow, change: Change, op: Any) -> Change:
+    """The change with a vector of one value repeated, as NumPy broadcasts it."""
+    sizes, shape = (change.left.size, change.right.size), (1, 1, *op.delta.shape)[-2:]
+    if op.delta.ndim > 2 or any(
+        n not in (1, m) for n, m in zip(sizes, shape, strict=True)
+    ):
+        raise BuildError(
+            f"{op} changes {sizes[0]} by {sizes[1]} weights, but its connection has "
+            f"the shape {op.delta.shape}. Nengo gives such a rule all neurons of an "
+            "ensemble: connect them unsliced, through a full matrix."
+        )
+
+    def fit(value: Affine, size: int) -> Affine:
+        return value if value.size == size else flow.take(value, np.zeros(size, int))
+
+    decay = change.decay and fit(change.decay, shape[0])
+    return Change(fit(change.left, shape[0]), fit(change.right, shape[1]), decay)
 
 
 class Learning:
     """Reads the rules of one circuit, and the copies that apply their changes."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, overwritten: set[Signal]) -> None:
+        """``overwritten`` are the signals that code may change without saying so."""
         self.flow = flow
         #: The copies that need no reading, because a ``Plastic`` unit does their work.
         self.applied: set[Operator] = set()
-        self._holds: dict[Operator, dict[str, Unit]] = {}
-        operators = flow.circuit.operators
-        by_delta = {
-            op.updates[0]: op for op in operators if op.updates and _rule_of(op)
-        }
-        if not by_delta:
-            return
-        writers, readers = defaultdict(list), defaultdict(list)
-        for op in operators:
-            for signal in (*op.sets, *op.incs, *op.updates):
-                writers[signal.base].append(op)
-            for signal in op.reads:
-                readers[signal.base].append(op)
-        for weights, copies in writers.items():
-            if all(_adds_whole(op, weights, by_delta) for op in copies):
-                found = [by_delta[op.src] for op in copies]
-                unseen = all(len(readers[op.delta]) == 1 for op in found)
-                if unseen and sum(hasattr(op, "weights") for op in found) <= 1:
-                    self._add_plastic(weights, found)
-                    self.applied.update(copies)
+        self._holds: dict[Operator, list[dict[str, Unit]]] = {}
+        for weights, copies in flow.usage.writers.items():
+            if weights.ndim != 2 or weights in overwritten:
+                continue
+            found = [self._rule_behind(copy, weights) for copy in copies]
+            terms = [self._decays(op, weights) for op in found]
+            if all(terms) and sum(map(sum, terms)) <= 1:
+                self._add_plastic(weights, dict(zip(found, terms, strict=True)))
+                self.applied.update(copies)
 
-    def _add_plastic(self, weights: Signal, ops: list[Any]) -> None:
+    def _rule_behind(self, copy: Any, weights: Signal) -> Operator | None:
+        """For ``weights += delta``, the one operator that touches ``delta``."""
+        if not (
+            type(copy) is Copy
+            and copy.inc
+            and copy.dst is weights
+            and copy.src_slice is copy.dst_slice is None
+            and copy.src.shape == weights.shape
+        ):
+            return None
+        usage, delta = self.flow.usage, copy.src
+        op = next(iter(usage.writers.get(delta, ())), None)
+        alone = usage.only_writer(op, delta) and usage.only_reader(copy, delta)
+        if alone and op is not None and delta in op.updates:
+            return None if delta.initial_value.any() else op
+        return None
+
+    def _decays(self, op: Any, weights: Signal) -> tuple[bool, ...]:
+        """For each outer product of a rule, whether it has a decay of ``weights``."""
+        rule = rule_of(self.flow, op) if op and op.updates else None
+        if rule is None or (rule in _DECAYING and op.weights is not weights):
+            return ()
+        return (rule in _DECAYING,)
+
+    def _add_plastic(self, weights: Signal, ops: dict[Any, tuple[bool, ...]]) -> None:
         flow, (rows, columns) = self.flow, weights.shape
-        decays = tuple(hasattr(op, "weights") for op in ops)
-        inputs = {}
-        for i, op in enumerate(ops):
-            sizes = {"left": rows, "right": columns}
-            if decays[i]:
-                sizes["decay"] = rows
-            holds = self._holds[op] = {
-                n: flow.hold(flow.state(op.delta, n, size)) for n, size in sizes.items()
-            }
-            inputs.update({f"{n}{i}": u.outputs["y"].value for n, u in holds.items()})
+        inputs, decays = {}, []
+        for op, terms in ops.items():
+            (delta,) = (
+                c.src for c in flow.usage.writers[weights] if c.src in op.updates
+            )
+            for i, decay in enumerate(terms):
+                sizes = {"left": rows, "right": columns} | (
+                    {"decay": rows} if decay else {}
+                )
+                holds = {
+                    name: flow.hold(flow.state(delta, f"{name}{i or ''}", size))
+                    for name, size in sizes.items()
+                }
+                self._holds.setdefault(op, []).append(holds)
+                for name, unit in holds.items():
+                    inputs[f"{name}{len(decays)}"] = unit.outputs["y"].value
+                decays.append(decay)
         port = flow.kept[weights] = flow.state(weights)
-        unit = Unit(kinds.Plastic(rows, columns, decays), inputs, essential=True)
+        unit = Unit(kinds.Plastic(rows, columns, tuple(decays)), inputs, essential=True)
         flow.add(unit, weights=port)
         flow.write(weights, port.value)
+
+    def keep(self, op: Operator, changes: list[Change]) -> None:
+        """Give a ``Plastic`` unit the changes that it is to make in the next step."""
+        for holds, change in zip(self._holds[op], changes, strict=True):
+            for name, unit in holds.items():
+                unit.inputs["x"] = getattr(change, name)
 
     def read(self, op: Any, rule: type) -> None:
         """Read one rule's operator."""
         flow = self.flow
-        change = RULES[rule](flow, op)
+        change = _fitted(flow, RULES[rule](flow, op), op)
         if op in self._holds:
-            for name, unit in self._holds[op].items():
-                unit.inputs["x"] = getattr(change, name)
+            self.keep(op, [change])
             return
         # Something looks at the change itself, so it is needed as a matrix.
         i, j = np.indices((change.left.size, change.right.size)).reshape(2, -1)
@@ -147,16 +209,3 @@ class Learning:
                 flow.multiply(flow.take(change.decay, i), flow.read(op.weights))
             )
         flow.write(op.delta, Affine.sum(len(i), parts))
-
-
-def _adds_whole(op: Any, weights: Signal, by_delta: dict[Signal, Any]) -> bool:
-    """Whether ``op`` is ``weights += delta``, by a rule that decays nothing else."""
-    return (
-        type(op) is Copy
-        and op.inc
-        and op.dst is weights
-        and op.src in by_delta
-        and op.src_slice is op.dst_slice is None
-        and weights.ndim == 2
-        and getattr(by_delta[op.src], "weights", weights) is weights
-    )

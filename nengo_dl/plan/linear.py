@@ -1,5 +1,6 @@
 """Reading Nengo's linear operators."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from nengo_dl.plan import kinds
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.plan.flow import Flow
+
+Shape = tuple[int, ...]
 
 # A transform of up to this many entries costs less as terms than as a matrix product.
 _FOLDED_ENTRIES = 4
@@ -25,11 +28,16 @@ def _flat_index(signal: Signal, key: Any) -> np.ndarray:
     return np.arange(signal.size).reshape(signal.shape)[... if key is None else key]
 
 
-def _broadcast(flow: Flow, value: Affine, shape: Any, to: Any) -> Affine:
-    if value.size == np.prod(to):
+def broadcast(flow: Flow, value: Affine, shape: Shape, to: Shape, op: Any) -> Affine:
+    """A value of one shape as NumPy would assign it to another, for ``op``."""
+    if shape == to:
         return value
-    index = np.broadcast_to(np.arange(value.size).reshape(shape), to)
-    return flow.take(value, index.ravel())
+    index = np.empty(to, int)
+    try:
+        index[...] = np.arange(value.size).reshape(shape)
+    except ValueError as error:
+        raise BuildError(f"{op} cannot broadcast the shape {shape} to {to}.") from error
+    return value if index.size == value.size else flow.take(value, index.ravel())
 
 
 def read_copy(flow: Flow, op: Any) -> None:
@@ -39,10 +47,10 @@ def read_copy(flow: Flow, op: Any) -> None:
         index = _flat_index(op.src, op.src_slice)
         value, shape = flow.take(value, index.ravel()), index.shape
     if op.dst_slice is not None:
-        index = _flat_index(op.dst, op.dst_slice)
+        key = op.dst_slice  # Nengo takes a tuple as a list here.
+        index = _flat_index(op.dst, list(key) if isinstance(key, tuple) else key)
         where, to = index.ravel(), index.shape
-    if value.size != op.dst.size or where is not None:
-        value = _broadcast(flow, value, shape, to)
+    value = broadcast(flow, value, shape, to, op)
     if op.inc:
         flow.increment(
             op.dst, value if where is None else value.put(where, op.dst.size)
@@ -55,15 +63,16 @@ def read_copy(flow: Flow, op: Any) -> None:
 
 def read_elementwise(flow: Flow, op: Any) -> None:
     """``Y += A * X``, with broadcasting."""
-    try:
-        a, x = (
-            _broadcast(flow, flow.read(s), s.shape, op.Y.shape) for s in (op.A, op.X)
-        )
-    except ValueError as error:
-        raise BuildError(
-            f"{op} cannot broadcast {op.A.shape} * {op.X.shape} to {op.Y.shape}."
-        ) from error
+    a, x = (broadcast(flow, flow.read(s), s.shape, op.Y.shape, op) for s in op.reads)
     flow.increment(op.Y, flow.multiply(a, x))
+
+
+def _check_product(op: Any, rows: int, columns: int) -> None:
+    if (rows, columns) != (op.Y.size, op.X.size):
+        raise BuildError(
+            f"{op} has a matrix of shape {(rows, columns)} between {op.X.size} inputs "
+            f"and {op.Y.size} outputs. Make the sizes agree."
+        )
 
 
 def _products(
@@ -76,9 +85,16 @@ def _products(
 
 def read_dot(flow: Flow, op: Any, role: str) -> None:
     """``Y += dot(A, X)``."""
-    if op.A.ndim == 0 or op.X.size != op.A.shape[-1]:
+    if op.A.sparse:
+        return read_sparse_dot(flow, op)
+    if op.A.ndim == 0 or op.X.ndim == 0:
         return read_elementwise(flow, op)
-    rows, columns = op.A.size // op.A.shape[-1], op.A.shape[-1]
+    rows, columns = math.prod(op.A.shape[:-1]), op.A.shape[-1]
+    if rows == 1 and op.Y.size > 1 and columns == op.X.size:  # One number goes to all.
+        products = flow.multiply(flow.read(op.A), flow.read(op.X))
+        total = products.put(np.zeros(columns, int), 1)
+        return flow.increment(op.Y, broadcast(flow, total, (1,), op.Y.shape, op))
+    _check_product(op, rows, columns)
     if role == "transform" and op.A.size <= _FOLDED_ENTRIES:
         i, j = np.indices((rows, columns)).reshape(2, -1)
         return _products(flow, flow.read(op.A), i, j, op)
@@ -98,6 +114,7 @@ def read_sparse_dot(flow: Flow, op: Any) -> None:
     parameter = flow.parameter(op.A)
     if parameter is None:
         raise BuildError(f"{op} has a sparse matrix that changes; make it dense.")
+    _check_product(op, *op.A.shape)
     rows, columns, _ = sparse_entries(op.A.initial_value)
     _products(flow, flow.values(parameter), rows, columns, op)
 

@@ -16,13 +16,16 @@ from nengo.builder.neurons import SimNeurons
 from nengo_dl import nir_neurons
 from nengo_dl.models import loihi_neurons
 from nengo_dl.plan.circuit import Circuit
+from nengo_dl.plan.usage import Usage
 
 
-def families(circuit: Circuit) -> dict[Operator, int]:
+def families(circuit: Circuit, usage: Usage) -> dict[Operator, int]:
     """A number for each operator that may be merged with the others of that number."""
     alike = defaultdict(list)
     for op in circuit.operators:
-        if type(op) is SimNeurons and (family := _family(op)) is not None:
+        # A step may change J, and a merged call does not give that back.
+        alone = type(op) is SimNeurons and usage.only_reader(op, op.J)
+        if alone and (family := _family(op)) is not None:
             alike[family].append(op)
     groups = (ops for ops in alike.values() if len(ops) > 1)
     return {op: number for number, ops in enumerate(groups) for op in ops}
@@ -31,7 +34,9 @@ def families(circuit: Circuit) -> dict[Operator, int]:
 def _family(op: Any) -> Hashable | None:
     neurons, cls = op.neurons, type(op.neurons)
     # A generator, or a state of another shape, belongs to the ensemble as a whole.
-    if op.state_extra or any(s.shape != op.J.shape for s in op.state.values()):
+    if op.state_extra or any(
+        s.shape != op.J.shape or s.dtype.kind == "c" for s in op.state.values()
+    ):
         return None
     if cls in (nir_neurons.NirIF, nir_neurons.NirLIF) or loihi_neurons.kernel_of(cls):
         return None if np.ndim(getattr(neurons, "tau_rc", 0)) else neurons

@@ -18,24 +18,25 @@ from nengo_dl.plan import calls, filters, kinds, linear, merging, neurons
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
-from nengo_dl.plan.learning import RULES, Learning
+from nengo_dl.plan.learning import RULES, Learning, rule_of
+from nengo_dl.plan.usage import declared_writes
 
 
-def trace(circuit: Circuit) -> Flow:
+def read(circuit: Circuit) -> Flow:
     """The units of a circuit, with its linear glue folded into their inputs."""
-    return _Tracer(circuit).run()
+    return _Reader(circuit).run()
 
 
-class _Tracer:
+class _Reader:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
         self.flow = flow = Flow(circuit)
-        self.learning, self.families = Learning(flow), merging.families(circuit)
+        self.families = merging.families(circuit, flow.usage)
         populations = [op for op in circuit.operators if isinstance(op, SimNeurons)]
         self.currents = {op.J.base for op in populations}
         self.activities = {op.output.base for op in populations}
         self.synapses: dict[Operator, Unit] = {}
-        self.readers: dict[type, Callable[[Any], None]] = {
+        self.readers: dict[type | None, Callable[[Any], None]] = {
             operator.TimeUpdate: self._read_clock,
             operator.Reset: partial(linear.read_reset, flow),
             operator.Copy: partial(linear.read_copy, flow),
@@ -47,22 +48,32 @@ class _Tracer:
             SimNeurons: self._read_neurons,
             SimProcess: self._read_process,
             SimProbe: lambda op: None,
-            **{rule: partial(self.learning.read, rule=rule) for rule in RULES},
+            **{rule: partial(self._read_rule, rule=rule) for rule in RULES},
         }
+        self._known = {
+            cls: None
+            if registry.kernel_for(cls)
+            else registry.dynamics_of(cls, self.readers)
+            for cls in set(map(type, circuit.operators))
+        }
+        self.opaque = {op for op in circuit.operators if not self._understands(op)}
+        in_place = (calls.changed_in_place(op, flow.usage) for op in self.opaque)
+        self.learning = Learning(flow, {s.base for some in in_place for s in some})
 
     def run(self) -> Flow:
         flow, circuit = self.flow, self.circuit
         live = self._add_feeds()
         self._add_synapses()
         skipped = {i.operator for i in circuit.inputs} | self.learning.applied
-        readers = {
-            cls: self._reader_for(cls) for cls in set(map(type, circuit.operators))
-        }
         for op in circuit.operators:
             if op in live:
                 self._read_live_input(op)
-            elif op not in skipped:
-                readers[type(op)](op)
+            elif op in skipped:
+                continue
+            elif op in self.opaque:
+                calls.read_call(flow, op, self.families.get(op))
+            else:
+                self.readers[self._known[type(op)]](op)
         updated = {op.output for op in self.synapses}
         for output in circuit.outputs:
             signal = output.signal
@@ -75,11 +86,32 @@ class _Tracer:
         flow.finish()
         return flow
 
-    def _reader_for(self, cls: type) -> Callable[[Any], None]:
-        known = registry.dynamics_of(cls, self.readers)
-        if known is None or registry.kernel_for(cls):
-            return partial(calls.read_call, self.flow)
-        return self.readers[known]
+    def _understands(self, op: Any) -> bool:
+        """Whether an operator's reader would do all that its own code does."""
+        known, usage = self._known[type(op)], self.flow.usage
+        if known is None or "make_step" in vars(op):
+            return False
+        if known is operator.TimeUpdate:
+            return op.step is self.circuit.step and op.time is self.circuit.time
+        # An assignment to whole numbers or flags rounds.
+        if any(signal.dtype.kind != "f" for signal in declared_writes(op)):
+            return False
+        # Kernels keep their state to themselves: no other operator can change it.
+        if known is SimNeurons:
+            return (
+                neurons.neuron_model(op.neurons) is not None
+                and "step" not in vars(op.neurons)
+                and op.J.shape == op.output.shape
+                and all(usage.only_writer(op, s) for s in op.state.values())
+            )
+        if known is SimProcess:
+            return (
+                filters.is_filter(op)
+                and "make_step" not in vars(op.process)
+                and op.input.shape == op.output.shape
+                and all(usage.is_private(op, s) for s in op.state.values())
+            )
+        return known not in RULES or rule_of(self.flow, op) is not None
 
     def _dense(self, signal: Any) -> Affine:
         parameter = self.flow.parameter(signal)
@@ -112,8 +144,9 @@ class _Tracer:
             if (
                 type(op) is SimProcess
                 and op.mode == "update"
-                and not op.output.is_view
-                and filters.is_filter(op)
+                and op not in self.opaque
+                and self.flow.usage.only_writer(op, op.output)
+                and not op.output.initial_value.any()
             ):
                 unit = self.synapses[op] = filters.filter_unit(self.flow, op, True)
                 self.flow.write(op.output, unit.outputs["y"].value)
@@ -128,20 +161,20 @@ class _Tracer:
         role = "decode" if op.X.base in self.activities else "transform"
         linear.read_dot(self.flow, op, "encode" if op.Y.base in self.currents else role)
 
+    def _read_rule(self, op: Any, rule: type) -> None:
+        self.learning.read(op, rule)
+
     def _read_neurons(self, op: Any) -> None:
-        if model := neurons.neuron_model(op.neurons):
-            neurons.read_neurons(self.flow, op, model)
-        else:
-            calls.read_call(self.flow, op, self.families.get(op))
+        model = neurons.neuron_model(op.neurons)
+        assert model is not None
+        neurons.read_neurons(self.flow, op, model)
 
     def _read_process(self, op: Any) -> None:
         flow = self.flow
         if op in self.synapses:
             self.synapses[op].inputs["u"] = flow.read(op.input)
-        elif filters.is_filter(op):
-            unit = filters.filter_unit(flow, op, update=False)
-            unit.inputs["u"] = flow.read(op.input)
-            write = flow.increment if op.mode == "inc" else flow.write
-            write(op.output, unit.outputs["y"].value)
-        else:
-            calls.read_call(flow, op)
+            return
+        unit = filters.filter_unit(flow, op, update=False)
+        unit.inputs["u"] = flow.read(op.input)
+        write = flow.increment if op.mode == "inc" else flow.write
+        write(op.output, unit.outputs["y"].value)

@@ -146,6 +146,10 @@ class RandomNetwork(nengo.Network):
         ends, scale = (pre, post), 0.3
         if rule.modifies == "weights":
             ends, scale = (pre.neurons, post.neurons), 1e-4
+        elif isinstance(rule, nengo.RLS) and post.dimensions == 1 and self.chance(0.7):
+            ends, scale = (pre.neurons, post.neurons), 1e-4  # One error for all rows.
+        elif isinstance(rule, nengo.PES) and self.chance(0.5):
+            ends, scale = (pre.neurons[::2], post.neurons[post.n_neurons // 2 :]), 1e-4
         conn = nengo.Connection(
             *ends, transform=Uniform(-scale, scale), learning_rule_type=rule
         )
