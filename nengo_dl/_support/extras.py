@@ -6,8 +6,8 @@ from types import ModuleType
 
 
 def install_command(extra: str) -> str:
-    """The command that installs an extra."""
-    return f'pip install "nengo-dl[{extra}]"'
+    """How to install an extra. On PyPI, the name nengo-dl is the old NengoDL's."""
+    return f'pip install ".[{extra}]" in the folder of the nengo_dl source'
 
 
 def installed(module: str) -> bool:
@@ -21,7 +21,7 @@ def require(module: str, extra: str) -> ModuleType:
     if not installed(package):
         raise ImportError(
             f"This needs {package}, which is not installed. Run: "
-            + install_command(extra),
+            f"{install_command(extra)}.",
             name=package,
         )
     return importlib.import_module(module)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl._support.checks import is_finite, whole_number
+from nengo_dl._support.checks import finite, whole_number
 from nengo_dl.plan import kinds, summary
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Plan
@@ -85,12 +85,8 @@ class Runner:
                     f"{n_examples}, or use predict, which takes any number.",
                     attr=argument,
                 )
-            if not is_finite(array):
-                raise ValidationError(
-                    f"data for {source.owner} must be finite, got NaN or infinity. "
-                    "Replace those values, as np.nan_to_num does.",
-                    attr=argument,
-                )
+            dtype = self.simulation.settings.dtype
+            finite(array, dtype, f"data for {source.owner}", argument)
         return arrays
 
     def _run_chunks(

@@ -30,3 +30,27 @@ def test_a_changed_neuron_type_shows_its_new_values():
     original = nengo.LIF(tau_rc=0.03)
     assert repr(original) == "LIF(tau_rc=0.03)"
     assert repr(replaced(original, tau_rc=0.05)) == "LIF(tau_rc=0.05)"
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: [x, x], lambda x: [[x], [x]]])
+def test_masked_entries_are_refused_at_any_depth_and_an_idle_mask_is_not(wrap):
+    with pytest.raises(ValidationError, match="for eye has masked.*filled"):
+        checks.real_array(wrap(np.ma.masked_equal([1, -9], -9)), "eye", "x")
+    assert (
+        checks.real_array(wrap(np.ma.masked_equal([1, 2], -9)), "eye", "x").max() == 2
+    )
+
+
+@pytest.mark.parametrize(
+    "values, dtype, message",
+    [
+        ([1, -1e300], "float32", r"finite in float32.*1e\+300"),
+        ([1, 70000], "float16", "finite in float16"),
+        ([[0, 1], [np.nan, 1]], "float64", r"got nan.*\(1, 0\)"),
+        ([0, -np.inf], "float64", "got -inf"),
+    ],
+)
+def test_what_the_dtype_cannot_hold_is_refused(values, dtype, message):
+    with pytest.raises(ValidationError, match=f"data for eye.*{message}"):
+        checks.finite(np.array(values), dtype, "data for eye", "x")
+    checks.finite(np.array([-6e4, 6e4]), dtype, "data for eye", "x")
