@@ -1,12 +1,12 @@
 """Running Nengo's builder."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import nengo
 import numpy as np
-import threadpoolctl
 from nengo.builder import Model
 from nengo.builder.connection import BuiltConnection
 from nengo.builder.ensemble import BuiltEnsemble
@@ -15,9 +15,12 @@ from nengo.exceptions import NengoWarning
 
 from nengo_dl._support.collector import collector_paused
 from nengo_dl._support.messages import warn
+from nengo_dl.builder.steps import quick_steps
+from nengo_dl.config import get_setting
 
-# Up to this size, waking BLAS threads costs a decoder solve more than they give back.
-_SMALL_ENSEMBLE = 500
+# A build changes, and then restores, settings of the whole process: the precision, the
+# garbage collector and BLAS's threads.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -28,13 +31,6 @@ def _double_precision() -> Iterator[None]:
         yield
     finally:
         nengo.rc["precision"]["bits"] = before
-
-
-def _blas_threads(network: nengo.Network) -> contextlib.AbstractContextManager[Any]:
-    sizes = [ensemble.n_neurons for ensemble in network.all_ensembles]
-    if len(sizes) > 10 and max(sizes) <= _SMALL_ENSEMBLE:
-        return threadpoolctl.threadpool_limits(1, user_api="blas")
-    return contextlib.nullcontext()
 
 
 def _rounded(built: Any, dtype: str) -> Any:
@@ -63,13 +59,14 @@ def build_model(
     """
     if model is not None and dt != model.dt:
         warn(f"dt is {dt}, but the model's dt of {model.dt} is used.", NengoWarning)
-    with _double_precision(), collector_paused():
+    with _ONE_AT_A_TIME, _double_precision(), collector_paused():
         if model is None:
             cache = get_default_decoder_cache()
             model = Model(float(dt), f"{network}, dt={dt:f}", decoder_cache=cache)
         if network is None:
             return model
-        with _blas_threads(network):
+        quick = get_setting(network, "fast_build", True)
+        with quick_steps(model, network) if quick else contextlib.nullcontext():
             model.build(network, progress=progress)
     if dtype != "float64":
         for obj, built in model.params.items():
