@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from nengo.params import FrozenObject
 
-def attributes(frozen: Any) -> dict[str, Any]:
+_CACHES = frozenset(vars(FrozenObject()))
+
+
+def attributes(frozen: FrozenObject) -> dict[str, Any]:
     """All that makes the object what it is, which leaves out its cached ``repr``."""
-    state = frozen.__getstate__()
-    return {k: value for k, value in state.items() if k != "_FrozenObject__argreprs"}
+    return {k: value for k, value in frozen.__getstate__().items() if k not in _CACHES}
 
 
 def replaced(frozen: Any, **changes: Any) -> Any:

@@ -1,5 +1,6 @@
 """What the planner is given: Nengo's operators, with named inputs and outputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,18 +44,64 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
+class Share:
+    """A parameter that Nengo built as ``factor * whole[index]`` of a drawn array."""
+
+    parameter: Parameter
+    index: np.ndarray
+    factor: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    """
+    An array that follows from an ensemble's seed, and that training leaves alone.
+
+    One of another network can stand in for it if their ``recipe`` is the same.
+    """
+
+    parameter: Parameter
+    recipe: str
+    shares: tuple[Share, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """
+    The gain, initial state and probes' decoders of the ensemble at ``place``.
+
+    ``origin`` tells one draw from another. It is a parameter like the arrays, four
+    bytes of a checksum, so that it goes wherever they do.
+    """
+
+    place: str
+    origin: Parameter
+    arrays: tuple[Drawn, ...]
+
+    def parameters(self) -> Iterator[Parameter]:
+        """All that changes when another draw is loaded."""
+        yield self.origin
+        for array in self.arrays:
+            yield array.parameter
+            yield from (share.parameter for share in array.shares)
+
+
+@dataclass(frozen=True, eq=False)
 class Input:
     """
     An input node.
 
     ``operator`` makes its values where the user gives none. Without one, the values
     are those that ``signal`` was built with. A node with no output has no signal.
+    An ``internal`` one is a constant that a converter made, which nobody has to feed.
     """
 
     name: str
     signal: Signal | None
     operator: Operator | None = None
     owner: Any = None
+    label: str | None = None
+    internal: bool = False
 
     @property
     def size(self) -> int:
@@ -70,6 +117,8 @@ class Output:
     signal: Signal
     keep_history: bool = True
     owner: Any = None
+    label: str | None = None
+    sample_every: float | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,7 +136,12 @@ class Circuit:
     holds the natural logarithm of the seconds, so no update can make it negative.
     ``places`` gives the place in the network of the node or connection behind an
     operator that calls a user's function or process. ``names`` gives signals the names
-    under which their state is saved, such as ``"ensembles[0].voltage"``.
+    under which their state is saved, such as ``"ensembles[0].voltage"``. ``labels``
+    describes the object at each place by its label and those around it.
+
+    The parameters of ``draws`` are among ``parameters``. Of them, ``starts`` gives the
+    one that replaces a signal's initial value, and ``scales`` the one that replaces
+    the ``scale`` of a ``SimVoja``.
     """
 
     operators: tuple[Operator, ...]
@@ -101,3 +155,7 @@ class Circuit:
     time_constants: dict[Operator, Parameter] = field(default_factory=dict)
     places: dict[Operator, str] = field(default_factory=dict)
     names: dict[Signal, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    draws: tuple[Draw, ...] = ()
+    starts: dict[Signal, Parameter] = field(default_factory=dict)
+    scales: dict[Operator, Parameter] = field(default_factory=dict)

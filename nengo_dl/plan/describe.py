@@ -11,11 +11,13 @@ from nengo.utils.graphs import toposort
 from nengo.utils.simulator import operator_dependency_graph
 
 from nengo_dl import config
+from nengo_dl._support import marks
 from nengo_dl._support.collector import collector_paused
 from nengo_dl._support.messages import warn
 from nengo_dl.models import registry
 from nengo_dl.plan import names
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.plan.draws import DrawFinder
 from nengo_dl.plan.filters import tunable_order
 from nengo_dl.plan.neurons import neuron_model
 from nengo_dl.plan.trainability import trainability, tuned_objects
@@ -36,9 +38,11 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         places = dict(names.places(network)) if network is not None else {}
         inputs, outputs = _ports(model, writers)
         time_constants = dict(_time_constants(model, places, writers, settings))
+        random = DrawFinder(model, places)
         parameters = (
             *_parameters(model, places, writers, settings),
             *time_constants.values(),
+            *(parameter for draw in random.draws for parameter in draw.parameters()),
         )
     return Circuit(
         operators=operators,
@@ -52,6 +56,10 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         time_constants=time_constants,
         places=names.call_places(model, places, writers),
         names=names.signal_names(model, places),
+        labels=names.labels(network, places) if places else {},
+        draws=random.draws,
+        starts=random.starts,
+        scales=random.scales,
     )
 
 
@@ -73,13 +81,18 @@ def _ports(
             operator = operator if signal else silent.pop(id(node.output), None)
             sources[node] = signal, operator
     labels = iter(names.port_names([*sources, *model.probes]))
-    inputs = tuple(Input(next(labels), *sources[node], node) for node in sources)
+    inputs = tuple(
+        Input(next(labels), *sources[node], node, node.label, marks.is_internal(node))
+        for node in sources
+    )
     outputs = tuple(
         Output(
             next(labels),
             model.sig[probe]["in"],
             network is None or config.keeps_history(network, probe),
             probe,
+            probe.label,
+            probe.sample_every,
         )
         for probe in model.probes
     )
@@ -94,7 +107,7 @@ def _parameters(
 ) -> Iterator[Parameter]:
     choices = trainability(model.toplevel) if places else {}
     for obj, place in places.items():
-        if isinstance(obj, nengo.Node | nengo.Probe):
+        if isinstance(obj, nengo.Node | nengo.Probe) or marks.is_internal(obj):
             continue
         if isinstance(obj, nengo.Connection):
             found = [("weights", model.sig[obj].get("weights"), choices[obj])]

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import nengo
@@ -58,18 +58,79 @@ def call_places(
     return found
 
 
-def port_names(objects: list[Any]) -> list[str]:
-    """Names for input nodes and probes, from their labels, distinct in any case."""
-    taken, repeats, names = set(_RESERVED), Counter[str](), []
-    for obj in objects:
-        kind = "node" if isinstance(obj, nengo.Node) else "probe"
-        name = stem = sanitize_name(obj.label or "") or kind
-        while name.lower() in taken:
+def distinct_names(
+    labels: Sequence[str | None],
+    defaults: str | Sequence[str] = "node",
+    clean: Callable[[str], str] = sanitize_name,
+    reserved: Iterable[str] = (),
+) -> list[str]:
+    """
+    A name for each label, distinct in any case. Repeats get ``_1``, ``_2`` and so on.
+
+    No object gets a name that is exactly another's label. ``defaults`` stand in for
+    labels that are missing or cleaned away.
+    """
+    if isinstance(defaults, str):
+        defaults = [defaults] * len(labels)
+    taken, repeats = {name.lower() for name in reserved}, Counter[str]()
+    exact, names = set(labels), []
+    for label, default in zip(labels, defaults, strict=True):
+        name = stem = clean(label or "") or default
+        while name.lower() in taken or (name in exact and name != label):
             repeats[stem.lower()] += 1
             name = f"{stem}_{repeats[stem.lower()]}"
         taken.add(name.lower())
         names.append(name)
     return names
+
+
+def port_names(objects: Sequence[nengo.Node | nengo.Probe]) -> list[str]:
+    """Names for input nodes and probes."""
+    kinds = ["node" if isinstance(obj, nengo.Node) else "probe" for obj in objects]
+    return distinct_names([obj.label for obj in objects], kinds, reserved=_RESERVED)
+
+
+def without_addresses(text: str) -> str:
+    """A description as it is in every process."""
+    return re.sub(" at 0x[0-9a-fA-F]+", "", text)
+
+
+def _paths(network: nengo.Network, outer: str = "") -> Iterator[tuple[Any, str]]:
+    for obj in (*network.ensembles, *network.nodes):
+        yield obj, outer + _quoted(obj)
+    for obj in (*network.connections, *network.probes):
+        yield obj, outer
+    for inner in network.networks:
+        yield from _paths(inner, f"{outer}{_quoted(inner)}/")
+
+
+def _quoted(obj: Any) -> str:
+    return "?" if obj.label is None else repr(str(obj.label))
+
+
+def labels(network: nengo.Network, places: dict[Any, str]) -> dict[str, str]:
+    """
+    By place, what tells each object from others if they are made in another order.
+
+    That is its label after those of its subnetworks, such as ``'memory'/'input'``, with
+    ``?`` for none. A connection or probe with no label goes by what it is attached to.
+    """
+    paths = dict(_paths(network))
+
+    def label(obj: Any) -> str:
+        if isinstance(obj, nengo.ensemble.Neurons):
+            return f"{label(obj.ensemble)}.neurons"
+        if isinstance(obj, nengo.connection.LearningRule):
+            return f"({label(obj.connection)}).rule"
+        if not isinstance(obj, nengo.Connection | nengo.Probe):
+            return paths.get(obj, "?")
+        if obj.label is not None:
+            return paths.get(obj, "") + _quoted(obj)
+        if isinstance(obj, nengo.Probe):
+            return f"{label(obj.obj)}.{obj.attr}"
+        return f"{label(obj.pre_obj)} -> {label(obj.post_obj)}"
+
+    return {place: label(obj) for obj, place in places.items()}
 
 
 def _signal_owners(model: Model, places: dict[Any, str]) -> Iterator[tuple[Any, str]]:

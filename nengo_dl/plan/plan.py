@@ -10,6 +10,7 @@ The plan holds structure and never a parameter's value. Nothing here has a batch
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -144,3 +145,9 @@ class Plan:
     groups: tuple[Group, ...]
     updates: tuple[Group, ...]
     readouts: tuple[Readout, ...]
+
+    @cached_property
+    def starts(self) -> Mapping[str, Parameter]:
+        """By its name, the parameter that holds the initial value of random state."""
+        named = {self.circuit.names[s]: p for s, p in self.circuit.starts.items()}
+        return {name: p for name, p in named.items() if name in self.named_state}

@@ -1,10 +1,11 @@
 """Matching users' arrays to input nodes and probes, and checking them."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from nengo.exceptions import ValidationError
 
 from nengo_dl._support.checks import real_array, whole_number
@@ -13,9 +14,14 @@ from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime.ports import NODE, Port, Role, count_expected, find
 from nengo_dl.runtime.simulation import Simulation
 
+#: Makes the array for a port from a value, the port's owner and the argument's name.
+ArrayReader = Callable[[Any, Any, str], Any]
+
 
 def _is_one_array(data: Sequence[Any]) -> bool:
     """Whether a list is one array written out, and not one array for each port."""
+    if data and scipy.sparse.issparse(data[0]) and data[0].ndim == 2:
+        return True
     item, depth = data, 0
     while isinstance(item, list | tuple) and item:
         item, depth = item[0], depth + 1
@@ -23,7 +29,11 @@ def _is_one_array(data: Sequence[Any]) -> bool:
 
 
 def by_port(
-    data: Any, ports: Sequence[Port], role: Role, argument: str
+    data: Any,
+    ports: Sequence[Port],
+    role: Role,
+    argument: str,
+    read: ArrayReader = real_array,
 ) -> dict[Port, np.ndarray]:
     """
     The arrays in ``data``, by input or output, neither copied nor cast.
@@ -40,7 +50,7 @@ def by_port(
         values = data if several else [data]
         _check_count(len(values), ports, role, argument)
     pairs = zip(ports, values, strict=False)
-    return {port: real_array(value, port.owner, argument) for port, value in pairs}
+    return {port: read(value, port.owner, argument) for port, value in pairs}
 
 
 def _check_count(count: int, ports: Sequence[Port], role: Role, argument: str) -> None:
@@ -48,7 +58,14 @@ def _check_count(count: int, ports: Sequence[Port], role: Role, argument: str) -
         raise ValidationError(
             f"got data, but the network has no {role.noun} to take it.", attr=argument
         )
-    if count not in (len(ports), count_expected(ports)):
+    if count > len(ports):
+        raise ValidationError(
+            f"expected at most {len(ports)} array(s), one for each {role.noun}, got "
+            f"{count}. For several minibatches, join them with np.concatenate, or pass "
+            "iter(batches) to predict, fit or evaluate.",
+            attr=argument,
+        )
+    if count < count_expected(ports):
         warn(
             f"{argument} has {count} array(s) for {len(ports)} {role.noun}(s); they go "
             f"in order, from {ports[0].owner}. Use a dict to choose."
@@ -73,10 +90,14 @@ def _check_shape(source: Input, shape: tuple[int, ...], argument: str) -> None:
 
 
 def check_inputs(
-    simulation: Simulation, x: Any, n_steps: int | None, argument: str
+    simulation: Simulation,
+    x: Any,
+    n_steps: int | None,
+    argument: str,
+    read: ArrayReader = real_array,
 ) -> tuple[dict[Input, np.ndarray], int, int]:
     """The arrays in ``x`` by input, with the number of examples and of steps."""
-    arrays = by_port(x, simulation.circuit.inputs, NODE, argument)
+    arrays = by_port(x, simulation.circuit.inputs, NODE, argument, read)
     method = argument.rpartition(".")[0]
     if n_steps is not None:
         n_steps = whole_number(n_steps, f"{method}.n_steps", 1)

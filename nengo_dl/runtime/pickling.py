@@ -1,5 +1,5 @@
 """
-What a pickled simulator holds: Nengo's model, and arrays by name.
+What a pickled simulator holds: Nengo's model, its circuit, and arrays by name.
 
 No plan is in it, so a later release can plan it anew.
 What ``compile`` set up is left out.
@@ -8,12 +8,18 @@ What ``compile`` set up is left out.
 import pickle
 from typing import Any
 
+import nengo
+from nengo.builder import Model
+
+from nengo_dl._support import marks
 from nengo_dl.config import Settings
-from nengo_dl.plan import describe
+from nengo_dl.plan import Circuit, describe
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.storage import records
+from nengo_dl.storage.params_format import OPTIONAL_STATE
 
-_VERSION = 1
+_VERSION = 2
 
 
 def capture(simulation: Simulation, recording: Recording) -> dict[str, Any]:
@@ -23,7 +29,8 @@ def capture(simulation: Simulation, recording: Recording) -> dict[str, Any]:
     return {
         "version": _VERSION,
         "model": simulation.model,
-        "settings": vars(simulation.settings),
+        # The network may have been edited since, so it cannot be described again.
+        "circuit": records.to_plain(simulation.circuit),
         "options": {
             "seed": simulation.hosts.seed,
             "minibatch_size": simulation.minibatch_size if simulation.batched else None,
@@ -47,13 +54,32 @@ def revive(saved: dict[str, Any]) -> tuple[Simulation, Recording]:
             f"This simulator was pickled in format {saved['version']}, and this "
             f"release reads up to {_VERSION}. Upgrade nengo_dl."
         )
-    circuit = describe(saved["model"], Settings(**saved["settings"]))
+    if saved["version"] == 1:
+        circuit = _circuit_of_version_1(saved["model"], Settings(**saved["settings"]))
+    else:
+        circuit = records.from_plain(saved["circuit"])
     simulation = Simulation(saved["model"], circuit, **saved["options"])
     simulation.seed, store = saved["seed"], simulation.store
-    store.set({p: saved["parameters"][p.name] for p in circuit.parameters})
-    store.set_named_state(saved["state"])
+    values, named = saved["parameters"], simulation.plan.named_state
+    store.set({p: values[p.name] for p in circuit.parameters if p.name in values})
+    store.set_named_state(
+        {
+            name: value
+            for name, value in saved["state"].items()
+            if name in named or not name.endswith(OPTIONAL_STATE)
+        }
+    )
     store.step = saved["step"]
     simulation.hosts.seek(saved["processes"])
     recording = Recording(simulation.plan, simulation.minibatch_size)
     recording.load(saved["recorded"])
     return simulation, recording
+
+
+def _circuit_of_version_1(model: Model, settings: Settings) -> Circuit:
+    """That version held no circuit, and knew the converter's node by its label."""
+    for node in model.params:
+        if isinstance(node, nengo.Node) and node.label == "bias":
+            if node.size_in == 0 and not callable(node.output):
+                marks.mark_internal(node)
+    return describe(model, settings)

@@ -1,5 +1,6 @@
 """Finding the input nodes and probes that users name, as objects or by name."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -58,8 +59,10 @@ PROBE = Role(
 def find(
     ports: Sequence[Port], keys: Iterable[Any], role: Role, argument: str
 ) -> list[Port]:
-    """The port for each key, which is its object or its name. None may be repeated."""
+    """The port for each key: its object, label or name. None may come twice."""
     known = {key: port for port in ports for key in (port.owner, port.name)}
+    counts = Counter(port.label for port in ports if port.label)
+    known |= {port.label: port for port in ports if counts[port.label or ""] == 1}
     found: dict[Port, None] = {}
     for key in keys:
         if not (isinstance(key, Hashable) and key in known):
@@ -90,7 +93,8 @@ def choose_inputs(circuit: Circuit, given: Any, argument: str) -> list[Input]:
     nodes = [node for node in circuit.inputs if node.size]
     if given is not None:
         return find(nodes, _as_list(given), NODE, argument)
-    return [node for node in nodes if not _is_bias(node)] or nodes
+    own = [node for node in nodes if not node.internal]
+    return [node for node in own if not _is_bias(node)] or own or nodes
 
 
 def choose_outputs(circuit: Circuit, given: Any, argument: str) -> list[Output]:
@@ -116,11 +120,9 @@ def count_expected(ports: Sequence[Port]) -> int:
     """
     How many arrays a list by position should have.
 
-    It may leave out last nodes that feed biases, such as the one that `Converter` adds.
+    It may leave out last nodes that are internal, such as the `Converter`'s bias.
     """
     count = len(ports)
-    while count and isinstance(last := ports[count - 1], Input):
-        if not (_is_bias(last) and getattr(last.owner, "label", None) == "bias"):
-            break
+    while count and isinstance(last := ports[count - 1], Input) and last.internal:
         count -= 1
     return count

@@ -6,9 +6,10 @@ nothing that the file names: it makes Nengo's classes and ours, Keras layers thr
 Keras' own checks, and takes all else from ``custom_objects``.
 """
 
-import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -18,19 +19,46 @@ from nengo.exceptions import ValidationError
 from nengo.params import FrozenObject
 from nengo.transforms import ChannelShape
 
+from nengo_dl import dists, neurons, nir_neurons  # noqa: F401 (files name their classes)
 from nengo_dl._support import frozen_objects
-from nengo_dl.config import Settings
-from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.plan.circuit import Circuit, Input, Parameter
 from nengo_dl.plan.names import unused_name
-from nengo_dl.storage import json_values
+from nengo_dl.storage import json_values, records
 from nengo_dl.storage.json_values import Json
 
 FORMAT = "nengo_dl.circuit"
-VERSION = 1
+VERSION = 2
 
-_RECORDS = {cls.__name__: cls for cls in (Circuit, Input, Output, Parameter, Settings)}
 _FAMILIES = (Operator, FrozenObject, ChannelShape)
-_SIGNAL_LISTS = ("sets", "incs", "reads", "updates")
+
+# The attributes that files hold, by class. Neuron types, processes, transforms and
+# distributions are held as their declared parameters, and users' operators whole.
+_OPERATOR = ("tag", "sets", "incs", "reads", "updates")
+_ATTRIBUTES = {
+    "ChannelShape": ("shape", "channels_last"),
+    "TimeUpdate": _OPERATOR,
+    "Reset": (*_OPERATOR, "value"),
+    "Copy": (*_OPERATOR, "src_slice", "dst_slice", "inc"),
+    "ElementwiseInc": _OPERATOR,
+    "DotInc": (*_OPERATOR, "reshape"),
+    "SparseDotInc": (*_OPERATOR, "reshape"),
+    "BsrDotInc": (*_OPERATOR, "reshape", "indices", "indptr"),
+    "ConvInc": (*_OPERATOR, "conv"),
+    "ConvTransposeInc": (*_OPERATOR, "conv"),
+    "SimPyFunc": (*_OPERATOR, "fn", "t_passed", "x_passed"),
+    "SimNeurons": (*_OPERATOR, "neurons", "state_idxs", "state_extra"),
+    "SimProcess": (*_OPERATOR, "process", "mode", "state_idxs"),
+    "SimProbe": _OPERATOR,
+    "SimPES": (*_OPERATOR, "learning_rate"),
+    "SimBCM": (*_OPERATOR, "learning_rate"),
+    "SimOja": (*_OPERATOR, "learning_rate", "beta"),
+    "SimVoja": (*_OPERATOR, "learning_rate", "scale"),
+    "SimRLS": _OPERATOR,
+    "SimTensorNode": (
+        *_OPERATOR,
+        *("func", "time", "input", "output", "shape_in", "shape_out", "state"),
+    ),
+}
 
 
 def write_circuit(circuit: Circuit, prefix: str) -> Json:
@@ -51,16 +79,25 @@ def write_circuit(circuit: Circuit, prefix: str) -> Json:
 
 def read_circuit(data: Json) -> Circuit:
     """The inverse of ``write_circuit``, within Keras' scope of custom objects."""
-    if (data.get("format"), data.get("version")) != (FORMAT, VERSION):
+    if data.get("format") != FORMAT or data.get("version") not in (1, VERSION):
         raise ValidationError(
-            f"expected version {VERSION} of {FORMAT!r}, got version "
+            f"expected version 1 to {VERSION} of {FORMAT!r}, got version "
             f"{data.get('version')!r} of {data.get('format')!r}. Upgrade nengo-dl.",
             attr="circuit",
         )
     reader = _Reader(_find_supplied(data["supplied"]))
     for entry in data["objects"]:
         reader.table.append(reader.make(entry))
-    return reader.table[-1]
+    circuit = reader.table[-1]
+    if data["version"] == 1:
+        circuit = replace(circuit, inputs=tuple(map(_marked, circuit.inputs)))
+    return circuit
+
+
+def _marked(node: Input) -> Input:
+    """Version 1 knew the converter's node by its name."""
+    constant = node.operator is None and re.fullmatch(r"bias(_\d+)?", node.name)
+    return replace(node, internal=bool(constant))
 
 
 def _is_known(cls: type) -> bool:
@@ -94,9 +131,9 @@ class _Writer:
     def entry(self, value: Any) -> Json:
         if isinstance(value, Signal):
             return {"signal": json_values.write_signal(value, self.write)}
-        if type(value) in _RECORDS.values():
-            self.place = type(value).__name__.lower()
-            return {"record": type(value).__name__, "fields": self.each(_fields(value))}
+        if record := records.record_name(value):
+            self.place = record.lower()
+            return {"record": record, "fields": self.each(_fields(value))}
         if isinstance(value, Operator):
             self.place = self.places.get(value, type(value).__name__)
         if isinstance(value, _FAMILIES):
@@ -124,7 +161,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    fields = {f.name: getattr(record, f.name) for f in dataclasses.fields(record)}
+    fields = records.stored_fields(record)
     if fields.get("owner") is not None:
         is_parameter = isinstance(record, Parameter)
         fields["owner"] = str(record.owner) if is_parameter else record.name
@@ -134,10 +171,13 @@ def _fields(record: Any) -> dict[str, Any]:
 def _attributes(value: Any) -> dict[str, Any]:
     if isinstance(value, FrozenObject):
         return frozen_objects.attributes(value)
-    return {
-        name[1:] if name[1:] in _SIGNAL_LISTS else name: attribute
-        for name, attribute in vars(value).items()
-    }
+    cls = type(value)
+    if _is_known(cls) and cls.__name__ in _ATTRIBUTES:
+        return {name: getattr(value, name) for name in _ATTRIBUTES[cls.__name__]}
+    inherited = vars(Operator())
+    own = {name: item for name, item in vars(value).items() if name not in inherited}
+    common = _OPERATOR if isinstance(value, Operator) else ()
+    return {name: getattr(value, name) for name in common} | own
 
 
 def _keras_config(value: Any) -> Json:
@@ -184,7 +224,6 @@ class _Reader:
     def __init__(self, supplied: dict[str, Any]) -> None:
         self.supplied = supplied
         self.table: list[Any] = []
-        # The planner and the TensorGraph import every class of ours that files name.
         self.classes = {
             cls.__name__: cls
             for family in _FAMILIES
@@ -213,7 +252,7 @@ class _Reader:
             return keras.layers.deserialize(entry["layer"])
         fields = {name: self.read(value) for name, value in entry["fields"].items()}
         if "record" in entry:
-            return _RECORDS[entry["record"]](**fields)
+            return records.make_record(entry["record"], fields)
         name = entry["instance"]
         cls = self.classes.get(name) if isinstance(name, str) else self.read(name)
         if not (isinstance(cls, type) and issubclass(cls, _FAMILIES)):

@@ -71,6 +71,7 @@ def read_signal(body: Json, read: Convert) -> Signal:
 WRITERS: dict[type, tuple[str, Callable[[Any, Convert], Json]]] = {
     np.ndarray: ("array", _write_array),
     tuple: ("tuple", lambda value, write: write(list(value))),
+    frozenset: ("set", lambda value, write: write(list(value))),
     dict: ("dict", lambda value, write: write([list(i) for i in value.items()])),
     slice: ("slice", lambda value, write: write([value.start, value.stop, value.step])),
     np.random.RandomState: ("random", lambda value, write: write(value.get_state())),
@@ -78,6 +79,7 @@ WRITERS: dict[type, tuple[str, Callable[[Any, Convert], Json]]] = {
 READERS: dict[str, Callable[[Json, Convert], Any]] = {
     "array": _read_array,
     "tuple": lambda body, read: tuple(read(body)),
+    "set": lambda body, read: frozenset(read(body)),
     "dict": lambda body, read: dict(read(body)),
     "slice": lambda body, read: slice(*read(body)),
     "random": _read_random,

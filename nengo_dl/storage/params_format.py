@@ -16,6 +16,9 @@ FORMAT = "nengo_dl.params"
 VERSION = 1
 STATE = "state."
 
+#: Endings of state that a plan may not need, and that is 0 where a file lacks it.
+OPTIONAL_STATE = (".residual", ".faults")
+
 _MAX_HEADER_BYTES = 2**26
 
 # Some files of version 1 have this array: before 2.2, NumPy saved the keyword as one.

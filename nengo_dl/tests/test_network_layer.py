@@ -131,8 +131,8 @@ def test_a_config_is_json_and_a_newer_one_is_refused():
     assert len(again["graph"]["circuit"]["objects"]) == len(
         config["graph"]["circuit"]["objects"]
     )
-    config["graph"]["circuit"]["version"] = 2
-    with pytest.raises(ValidationError, match="version 2.*Upgrade"):
+    config["graph"]["circuit"]["version"] = 3
+    with pytest.raises(ValidationError, match="version 3.*Upgrade"):
         nengo_dl.NetworkLayer.from_config(config)
 
 
