@@ -6,7 +6,7 @@ import nengo
 import numpy as np
 
 from nengo_dl._support.checks import not_negative
-from nengo_dl.deploy import stages, trial
+from nengo_dl.deploy import chains, convolutions, trial
 from nengo_dl.deploy.wiring import (
     Link,
     Wiring,
@@ -129,13 +129,15 @@ def _fan_out(link: Link) -> Any:
     """For each element of the source, the weights that it meets."""
     if link.learns:
         return link.origin.size_out
-    conv = link.stages[0]
-    if len(link.stages) > 1 or not stages.is_convolution(conv):
-        return np.ravel((stages.product(link.stages) != 0).sum(axis=0))
-    places = stages.positions(conv.input_shape).reshape(conv.input_shape.n_channels, -1)
-    kernel = stages.full_kernel(conv)
+    conv = link.chain[0]
+    if len(link.chain) > 1 or not chains.is_convolution(conv):
+        return np.ravel((chains.product(link.chain) != 0).sum(axis=0))
+    places = convolutions.positions(conv.input_shape).reshape(
+        conv.input_shape.n_channels, -1
+    )
+    kernel = convolutions.full_kernel(conv)
     weights = np.count_nonzero(kernel, axis=-1).reshape(-1, len(places))
-    _, pixel, tap = stages.taps(conv)
+    _, pixel, tap = convolutions.taps(conv)
     fan_out = np.zeros(conv.size_in)
     fan_out[places] = [np.bincount(pixel, w[tap], places.shape[1]) for w in weights.T]
     return fan_out

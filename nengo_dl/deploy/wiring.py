@@ -8,38 +8,44 @@ chip has. They are folded into the links and the biases, which changes no result
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import nengo
 import numpy as np
+from nengo.builder import Signal
+from nengo.builder.processes import SimProcess
+from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 from scipy import sparse
 
-from nengo_dl.deploy import stages
+from nengo_dl.deploy import chains
+from nengo_dl.deploy.routes import Route, find_routes
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.freeze import frozen_copy
 from nengo_dl.runtime.simulation import Simulation
+
+#: What a link can begin or end at.
+End = nengo.Node | nengo.Ensemble | Neurons | nengo.Probe | LearningRule
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
     """
-    ``target += synapse(stages(source))``, from a whole object to a whole object.
+    ``target += synapse(chain(source))``, from a whole object to a whole object.
 
     A source that is an Ensemble in spiking or rate mode stands for its neurons' output,
-    and the stages begin with decoders. A target that is an Ensemble stands for its
+    and the chain begins with decoders. A target that is an Ensemble stands for its
     represented value, and one that is Neurons for their input before the gain.
-    ``origin`` is the last connection or probe on the way. If it has a Python function
-    or a learning rule, it is the only one, and the stages mean nothing.
+    ``origin`` is a connection or probe on the way, to name in messages. If it has a
+    Python function or a learning rule, it is the only one, and the chain is empty.
     """
 
-    source: Any
-    target: Any
-    stages: tuple[stages.Stage, ...]
-    synapse: Any
-    origin: Any
+    source: End
+    target: End
+    chain: chains.Chain
+    synapse: nengo.synapses.Synapse | None
+    origin: nengo.Connection | nengo.Probe
 
     @property
     def calls_python(self) -> bool:
@@ -60,7 +66,7 @@ class Link:
     def constant(self) -> np.ndarray | None:
         """What it brings at every step, if that never changes while nothing is fed."""
         if is_constant(self.source) and self.linear and self.synapse is None:
-            return stages.product(self.stages) @ self.source.output.ravel()
+            return chains.product(self.chain) @ self.source.output.ravel()
         return None
 
 
@@ -70,8 +76,8 @@ class Wiring:
     The objects are frozen copies; ``originals`` gives the user's own for each.
 
     ``inputs`` and ``probes`` are by name. ``nodes`` has the other nodes that are left:
-    constants, those that compute, and those between two synapses or on a loop.
-    A probe on anything but a node or a decoded value has no link.
+    constants, those that compute, and those between two synapses.
+    A probe has links only if it `watches_output`, and its synapse is no part of them.
     """
 
     inputs: dict[str, nengo.Node]
@@ -80,51 +86,82 @@ class Wiring:
     probes: dict[str, nengo.Probe]
     links: list[Link]
     biases: dict[nengo.Ensemble, np.ndarray]
-    originals: dict[Any, Any]
+    originals: dict[object, object]
 
-    def into(self, obj: Any) -> list[Link]:
+    def into(self, obj: End) -> list[Link]:
         """The links to an object, or to the neurons of an ensemble."""
         return list(self._by_end.get(("target", obj), ()))
 
-    def out_of(self, obj: Any) -> list[Link]:
+    def out_of(self, obj: End) -> list[Link]:
         """The links from an object, or from the neurons of an ensemble."""
         return list(self._by_end.get(("source", obj), ()))
 
     @functools.cached_property
-    def _by_end(self) -> dict[tuple[str, Any], list[Link]]:
+    def _by_end(self) -> dict[tuple[str, End], list[Link]]:
         found = defaultdict(list)
         for link in self.links:
             found["source", owner(link.source)].append(link)
             found["target", owner(link.target)].append(link)
         return found
 
-    def name(self, obj: Any) -> str:
+    def with_biases(self, links: Sequence[Link]) -> "Wiring":
+        """The wiring with these links, from constants to neurons, in the biases."""
+        biases = dict(self.biases)
+        for link in links:
+            value = chains.product(link.chain) @ link.source.output.ravel()
+            target = owner(link.target)
+            biases[target] = biases[target] + to_current(link.target) @ value
+        kept = [link for link in self.links if link not in links]
+        linked = {end for link in kept for end in (link.source, link.target)}
+        nodes = [
+            node
+            for node in self.nodes
+            if node in linked or not (passes_through(node) or is_constant(node))
+        ]
+        return dataclasses.replace(self, nodes=nodes, links=kept, biases=biases)
+
+    def constants_into_neurons(self) -> list[Link]:
+        """The linear links to neurons from constant nodes that are not inputs."""
+        return [
+            link
+            for node in filter(is_constant, self.nodes)
+            for link in self.out_of(node)
+            if link.linear and has_neurons(link.target)
+        ]
+
+    def name(self, obj: object) -> str:
         """What to call an object in a message."""
         return str(self.originals.get(obj, obj))
 
 
-def owner(obj: Any) -> Any:
+def owner(obj: End) -> End:
     """The ensemble, for its neurons; anything else as it is."""
     return obj.ensemble if isinstance(obj, Neurons) else obj
 
 
-def has_neurons(obj: Any) -> bool:
+def has_neurons(obj: End) -> bool:
     """Whether ``obj`` is neurons, or an ensemble that is not in Direct mode."""
     obj = owner(obj)
     return isinstance(obj, nengo.Ensemble) and type(obj.neuron_type) is not nengo.Direct
 
 
-def passes_through(obj: Any) -> bool:
+def passes_through(obj: End) -> bool:
     """Whether ``obj`` is a node that only sums its inputs."""
     return type(obj) is nengo.Node and obj.output is None and obj.size_in > 0
 
 
-def is_constant(obj: Any) -> bool:
+def is_constant(obj: End) -> bool:
     """Whether ``obj`` is a node with a fixed output."""
     return isinstance(obj, nengo.Node) and isinstance(obj.output, np.ndarray)
 
 
-def to_current(target: Any) -> sparse.csr_matrix:
+def watches_output(probe: nengo.Probe) -> bool:
+    """Whether it records a node, a decoded value, or what neurons give out."""
+    ends = isinstance(probe.obj, nengo.Node | Neurons)
+    return probe.attr == "decoded_output" or ends and probe.attr == "output"
+
+
+def to_current(target: nengo.Ensemble | Neurons) -> sparse.csr_matrix:
     """The matrix from what a link brings to an ensemble, to its neurons' current."""
     ensemble = owner(target)
     gain = np.asarray(ensemble.gain, float)
@@ -145,93 +182,167 @@ def read_wiring(
     network, copies = frozen_copy(simulation)
     ports = {port.name: copies[port.owner] for port in inputs}
     probes = {port.name: copies[port.owner] for port in outputs}
-    links = [_from_connection(conn) for conn in network.all_connections]
-    links += [link for probe in probes.values() if (link := _from_probe(probe))]
-    links = _bypassed(links, list(filter(passes_through, network.all_nodes)))
+    linker = _Linker(simulation, copies, [port.owner for port in outputs])
+    links = linker.links()
 
     nodes = [node for node in network.all_nodes if node not in ports.values()]
+    nodes += [relay for _, relay in linker.relays.values()]
     ensembles = network.all_ensembles
     biases = {e: np.array(e.bias, float) for e in ensembles if has_neurons(e)}
-    for link in [k for k in links if has_neurons(k.target) and k.source in nodes]:
-        if (value := link.constant()) is not None:
-            biases[owner(link.target)] += to_current(link.target) @ value
-            links.remove(link)
-
-    linked = {end for link in links for end in (link.source, link.target)}
-    nodes = [
-        n for n in nodes if n in linked or not (passes_through(n) or is_constant(n))
-    ]
     originals = {copy: original for original, copy in copies.items()}
-    return Wiring(ports, nodes, ensembles, probes, links, biases, originals)
+    wiring = Wiring(ports, nodes, ensembles, probes, links, biases, originals)
+    constants = wiring.constants_into_neurons()
+    return wiring.with_biases([link for link in constants if link.synapse is None])
 
 
-def _from_connection(conn: nengo.Connection) -> Link:
-    source, target = conn.pre_obj, conn.post_obj
-    if isinstance(source, nengo.Ensemble) and has_neurons(source):
-        chain = [sparse.csr_matrix(conn.solver.values.T, dtype=float)]
-        if conn.solver.weights:
-            # Such weights make the current itself, and a link to neurons has the gain.
-            gain = np.where(target.gain == 0, 1, target.gain)
-            chain = [sparse.diags(1 / gain, format="csr") @ chain[0]]
-            return Link(source.neurons, target.neurons, (*chain,), conn.synapse, conn)
-    else:
-        chain = [stages.from_transform(conn.transform, conn.size_mid)]
-        if conn.function is None:
-            chain.insert(0, stages.selection(conn.pre_slice, source.size_out))
-    chain.append(stages.selection(conn.post_slice, target.size_in).T.tocsr())
-    return Link(source, target, stages.shortened(chain), conn.synapse, conn)
+def _unfolded(conn: nengo.Connection) -> Link:
+    """The link that stands for a connection which is not a fixed linear map."""
+    ends = conn.pre_obj, conn.post_obj
+    if _has_full_weights(conn):
+        ends = conn.pre_obj.neurons, conn.post_obj.neurons
+    return Link(*ends, (), conn.synapse, conn)
 
 
-def _from_probe(probe: nengo.Probe) -> Link | None:
-    """The link that feeds a probe. The probe's own synapse is no part of it."""
-    if probe.attr == "decoded_output" and has_neurons(probe.obj):
-        stage = sparse.csr_matrix(probe.solver.values.T, dtype=float)
-    elif probe.attr == "decoded_output" or isinstance(probe.obj, nengo.Node):
-        stage = stages.selection(probe.slice or slice(None), probe.obj.size_out)
-    else:
-        return None
-    return Link(probe.obj, probe, (stage,), None, probe)
+def _has_full_weights(conn: nengo.Connection) -> bool:
+    ends = conn.pre_obj, conn.post_obj
+    between = all(isinstance(e, nengo.Ensemble) and has_neurons(e) for e in ends)
+    return between and conn.solver.weights
 
 
-def _bypassed(links: list[Link], nodes: list[nengo.Node]) -> list[Link]:
-    """Join the links into each node to those out of it, wherever one link can do."""
-    into, out_of = defaultdict(list), defaultdict(list)
-    for link in links:
-        into[link.target].append(link)
-        out_of[link.source].append(link)
-    for node in nodes:
-        before, after = into[node], out_of[node]
-        if not before or not _can_bypass(node, before, after):
-            continue
-        for link in before + after:
-            into[link.target] = [k for k in into[link.target] if k is not link]
-            out_of[link.source] = [k for k in out_of[link.source] if k is not link]
-        for link in (_joined(a, b) for a in before for b in after):
-            if twin := next((k for k in into[link.target] if _parallel(k, link)), None):
-                into[twin.target].remove(twin)
-                out_of[twin.source].remove(twin)
-                total = stages.product(twin.stages) + stages.product(link.stages)
-                link = dataclasses.replace(link, stages=(total,))
-            into[link.target].append(link)
-            out_of[link.source].append(link)
-    return [link for group in into.values() for link in group]
+@dataclass(frozen=True)
+class _Filtered:
+    """A synapse, as an end of routes. A probe's has no ``owner``."""
+
+    operator: SimProcess
+    owner: nengo.Connection | None
 
 
-def _can_bypass(node: nengo.Node, before: list[Link], after: list[Link]) -> bool:
-    return (
-        all(link.linear for link in before + after)
-        and all(link.source is not node for link in before)
-        and not all(any(k.synapse is not None for k in ks) for ks in (before, after))
-    )
+class _Linker:
+    """Makes links of the routes between a network's objects and its synapses."""
+
+    def __init__(
+        self, simulation: Simulation, copies: dict, probes: list[nengo.Probe]
+    ) -> None:
+        model, self._copies = simulation.model, copies
+        self.relays: dict[nengo.Connection, tuple[_Filtered, nengo.Node]] = {}
+        # These include the connections that the builder makes into probes.
+        built = [obj for obj in model.params if isinstance(obj, nengo.Connection)]
+        self._unfolded = [conn for conn in built if not _unfolded(conn).linear]
+        self._by_weights = {model.sig[conn].get("weights"): conn for conn in built}
+        self._into = defaultdict(list)
+        for conn in built:
+            self._into[owner(conn.post_obj)].append(conn)
+
+        sources: dict[Hashable, Signal] = {}
+        targets: dict[Hashable, Signal] = {}
+        unread = {model.sig[conn]["weighted"] for conn in self._unfolded}
+        kept = {end for conn in self._unfolded for end in (conn.pre_obj, conn.post_obj)}
+        for obj in copies:
+            signals = model.sig.get(obj, {})
+            if isinstance(obj, nengo.Ensemble):
+                targets[obj] = signals["in"]
+                sources[obj.neurons if has_neurons(obj) else obj] = signals["out"]
+                unread.add(signals["encoders"])
+            elif isinstance(obj, Neurons) and has_neurons(obj):
+                targets[obj] = signals["in"]
+            elif isinstance(obj, nengo.Node):
+                if obj in kept or not passes_through(obj):
+                    sources |= {obj: signals["out"]} if obj.size_out else {}
+                    targets |= {obj: signals["in"]} if obj.size_in else {}
+            elif isinstance(getattr(obj, "post_obj", None), LearningRule):
+                targets[obj.post_obj] = signals["out"]
+        probes = list(filter(watches_output, probes))
+        targets |= {probe: model.sig[probe]["in"] for probe in probes}
+        self._ends = list(targets)
+
+        owners = {
+            model.sig[conn]["weighted"]: conn
+            for conn in built
+            if conn.synapse is not None and conn in copies
+        }
+        outputs = set(sources.values())
+        for op in model.operators:
+            filters = isinstance(getattr(op, "process", None), nengo.synapses.Synapse)
+            if filters and op.output.ndim == 1 and op.output not in outputs:
+                key = _Filtered(op, owners.get(op.output))
+                sources[key], targets[key] = op.output, op.input
+        self._routes = find_routes(simulation, sources, targets, unread)
+
+    def links(self) -> list[Link]:
+        """All the links, between frozen copies."""
+        links = [_unfolded(self._copies[conn]) for conn in self._unfolded]
+        for end in self._ends:
+            links += self._summed(end, self._copy(end), self._routes[end])
+        done = 0
+        while done < len(self.relays):  # Which can grow meanwhile.
+            conn, (key, relay) = list(self.relays.items())[done]
+            links += self._summed(conn.pre_obj, relay, self._routes[key])
+            done += 1
+        return links
+
+    def _copy(self, obj: object) -> End:
+        if isinstance(obj, LearningRule):
+            return LearningRule(self._copies[obj.connection], obj.learning_rule_type)
+        return self._copies.get(obj, obj)
+
+    def _summed(self, end: End, target: End, routes: list[Route]) -> list[Link]:
+        """The links of these routes, with one for all that can share their weights."""
+        links: dict[Hashable, Link] = {}
+        for route, conn in self._past_synapses(routes):
+            link = self._link(end, target, route, conn)
+            shared = any(map(chains.is_convolution, link.chain))
+            key = link if shared else (link.source, link.synapse)
+            if key in links:
+                total = chains.product(links[key].chain) + chains.product(link.chain)
+                link = dataclasses.replace(link, chain=(total,))
+            links[key] = link
+        return list(links.values())
+
+    def _past_synapses(
+        self, routes: list[Route]
+    ) -> Iterator[tuple[Route, nengo.Connection | None]]:
+        """Each route from an object, and the connection of the synapse on its way."""
+        for route in routes:
+            if not isinstance(key := route.source, _Filtered):
+                yield route, None
+                continue
+            conn, before = key.owner, self._routes[key]
+            joined = [r.then(*route.chain, weights=route.weights) for r in before]
+            if conn is None:
+                yield from self._past_synapses(joined)
+            elif any(isinstance(r.source, _Filtered) for r in before):
+                if conn not in self.relays:
+                    size, label = key.operator.input.size, conn.pre_obj.label
+                    relay = nengo.Node(
+                        size_in=size, label=label, add_to_container=False
+                    )
+                    self.relays[conn] = key, relay
+                yield dataclasses.replace(route, source=self.relays[conn][1]), conn
+            else:
+                yield from ((r, conn) for r in joined)
+
+    def _link(
+        self, end: End, target: End, route: Route, filtering: nengo.Connection | None
+    ) -> Link:
+        source, chain = route.source, route.chain
+        weighted = [self._by_weights[s] for s in route.weights if s in self._by_weights]
+        if weighted and isinstance(source, Neurons):
+            first = weighted[0]
+            if first.pre_obj is source.ensemble and not _has_full_weights(first):
+                source = source.ensemble
+        if isinstance(target, Neurons):
+            chain = _before_gain(chain, target.ensemble.gain)
+        last = self._into[owner(end)]
+        direct = [conn for conn in last if owner(conn.pre_obj) is owner(source)]
+        named = [filtering, *weighted[::-1], *direct, *last, end]
+        origin = next(c for c in named if c is not None and c not in self._unfolded)
+        if isinstance(getattr(origin, "post_obj", None), nengo.Probe):
+            origin = origin.post_obj
+        synapse = None if filtering is None else self._copies[filtering].synapse
+        return Link(self._copy(source), target, chain, synapse, self._copy(origin))
 
 
-def _joined(first: Link, second: Link) -> Link:
-    synapse = second.synapse if first.synapse is None else first.synapse
-    chain = stages.shortened(first.stages + second.stages)
-    return Link(first.source, second.target, chain, synapse, second.origin)
-
-
-def _parallel(a: Link, b: Link) -> bool:
-    """Whether two links to one target can be summed without unsharing weights."""
-    plain = not any(map(stages.is_convolution, a.stages + b.stages))
-    return plain and a.linear and a.source is b.source and a.synapse == b.synapse
+def _before_gain(chain: chains.Chain, gain: np.ndarray) -> chains.Chain:
+    """The chain that gives the current of ``chain`` once it is multiplied by a gain."""
+    inverse = sparse.diags(1 / np.where(gain == 0, 1, gain).astype(float), format="csr")
+    return chains.shortened([*chain, inverse])

@@ -38,7 +38,7 @@ class _Survey:
     outputs: list[Output]
     blank: list[Any]
     placement: Placement
-    layers: list[cores.Layer]
+    layers: list[cores.CoreSplit]
     findings: list[check.Finding]
 
 
@@ -125,7 +125,10 @@ def export(
     data = {port: array.reshape(1, -1, port.size) for port, array in data.items()}
     actual = emulate(emulator, path, {port.name: x[0] for port, x in data.items()})
     expected = trial.probed(simulation, data, survey.outputs)
-    error = trial.difference([values[None] for values in actual], expected)
+    start = min(round(survey.placement.settling / network.dt), len(actual[0]) // 2)
+    error = trial.difference(
+        [values[None, start:] for values in actual], [x[:, start:] for x in expected]
+    )
     if not error <= tolerance:
         raise SimulationError(
             f"Loihi's emulator differs from the simulator by {error:.0%}, so nothing "

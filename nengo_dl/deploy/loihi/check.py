@@ -11,11 +11,12 @@ from typing import Any
 import nengo
 import numpy as np
 from nengo.ensemble import Neurons
+from scipy import sparse
 
 from nengo_dl.config import Settings
-from nengo_dl.deploy import stages
+from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi import cores
-from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement
+from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement, is_softmax, is_summed
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
 from nengo_dl.models import loihi_neurons, registry
 
@@ -63,6 +64,8 @@ def _check_nodes(placement: Placement, blank: list[Any]) -> Iterator[Finding]:
     wiring = placement.wiring
     for node in [*wiring.inputs.values(), *wiring.nodes]:
         remedy = "use a constant, a Process, or a function from a module of its own"
+        if is_softmax(node):
+            continue
         if hasattr(node, "tensor_func"):
             remedy = "use Nengo objects, or Converter(model, allow_fallback=False)"
             yield _error(node, "a TensorNode needs Keras", remedy)
@@ -145,10 +148,10 @@ def _check_scale(
 
 def _largest_weight(placement: Placement, link: Link) -> float:
     form, gain = placement.forms[link], np.abs(link.target.ensemble.gain)
-    if stages.is_convolution(form):
+    if chains.is_convolution(form):
         largest = np.abs(form.init).max() * gain[0]
     else:
-        largest = abs(stages.sparse.diags(gain) @ form).max()
+        largest = abs(sparse.diags(gain) @ form).max()
     return largest * getattr(owner(link.source).neuron_type, "amplitude", 1)
 
 
@@ -162,13 +165,13 @@ def _check_link(placement: Placement, link: Link) -> Iterator[Finding]:
         yield from _check_rule(placement, link)
     if not placement.on_chip(link.target):
         return
-    convolves = any(map(stages.is_convolution, link.stages))
+    convolves = any(map(chains.is_convolution, link.chain))
     if isinstance(link.source, Neurons) or placement.on_chip(link.source):
         if link.synapse is not None and type(link.synapse) is not nengo.Lowpass:
             yield _error(conn, f"the chip has no {link.synapse}", "use Lowpass or None")
         if not placement.on_chip(link.source):
             yield from _check_sender(link)
-        if convolves and not stages.is_convolution(form):
+        if convolves and not chains.is_convolution(form):
             problem = (
                 "the chip cannot share this convolution's weights, so each is stored"
             )
@@ -204,7 +207,7 @@ def _check_rule(placement: Placement, link: Link) -> Iterator[Finding]:
 
 def _check_probe(placement: Placement, probe: nengo.Probe) -> Iterator[Finding]:
     yield from _portable(probe, "synapse", probe.synapse, "use one of Nengo's own")
-    if placement.wiring.into(probe):
+    if is_summed(probe):
         return
     remedy = "probe a node, a decoded value or spikes"
     known = probe.attr in ("output", "voltage", "input")
@@ -214,7 +217,7 @@ def _check_probe(placement: Placement, probe: nengo.Probe) -> Iterator[Finding]:
         yield _warning(probe, "the chip records this in its integer units", remedy)
 
 
-def _check_layer(layer: cores.Layer) -> Iterator[Finding]:
+def _check_layer(layer: cores.CoreSplit) -> Iterator[Finding]:
     remedy = "use fewer inputs or outputs per neuron: smaller layers, or convolutions"
     if layer.fixed and isinstance(layer.obj, nengo.Ensemble):
         remedy = "use a smaller block_shape, or none so that one is chosen"
@@ -226,7 +229,7 @@ def _check_layer(layer: cores.Layer) -> Iterator[Finding]:
 
 def findings(
     placement: Placement,
-    layers: list[cores.Layer],
+    layers: list[cores.CoreSplit],
     settings: Settings,
     dt: float,
     blank: list[Any],

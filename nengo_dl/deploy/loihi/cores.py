@@ -13,7 +13,7 @@ import nengo
 import numpy as np
 from scipy import sparse
 
-from nengo_dl.deploy import stages
+from nengo_dl.deploy import chains, convolutions
 from nengo_dl.deploy.loihi.placement import Placement
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
 
@@ -42,7 +42,7 @@ class Bundle:
 
 
 @dataclass(eq=False)
-class Layer:
+class CoreSplit:
     """An ensemble, or the neurons that decode for a connection, and its split."""
 
     obj: Any
@@ -83,15 +83,15 @@ def _bundle(link: Link, form: Any) -> Bundle:
     if sparse.issparse(form):
         count, entries = form.shape[1], form.tocoo()
         return Bundle(source, count, np.arange(count), entries.col, entries.row)
-    if not stages.is_convolution(form):
+    if not chains.is_convolution(form):
         return _dense(source, form.shape[1])
     ins, outs = (
-        stages.positions(shape).reshape(shape.n_channels, -1)
+        convolutions.positions(shape).reshape(shape.n_channels, -1)
         for shape in (form.input_shape, form.output_shape)
     )
     axon_of = np.empty(ins.size, int)
     axon_of[ins] = np.arange(ins.shape[1])
-    pixel_out, pixel_in, tap = stages.taps(form)
+    pixel_out, pixel_in, tap = convolutions.taps(form)
     # Sums of these tell one set of (filter, tap) from another.
     ids = np.random.RandomState(0).randint(2**31, size=(len(outs), tap.max() + 1))
     axons, neurons = np.tile(pixel_in, len(outs)), outs[:, pixel_out].ravel()
@@ -142,7 +142,9 @@ def _shared_bits(
     return stored * _bits(weights * bundle.channels, width[pair_core])
 
 
-def _load(layer: Layer, block: Shape, sent: list[tuple[Bundle, Any]]) -> dict[str, int]:
+def _load(
+    layer: CoreSplit, block: Shape, sent: list[tuple[Bundle, Any]]
+) -> dict[str, int]:
     """The most that any core would use. ``sent`` has the fan-out of outgoing axons."""
     core = _core_of(layer.shape, block)
     received = [_received(bundle, core) for bundle in layer.bundles]
@@ -162,7 +164,7 @@ def excess(load: dict[str, int]) -> float:
     return max(load[name] / limit for name, limit in LIMITS.items())
 
 
-def _split_further(layer: Layer, sent: list[tuple[Bundle, Any]]) -> None:
+def _split_further(layer: CoreSplit, sent: list[tuple[Bundle, Any]]) -> None:
     """Cut along the axis that relieves the fullest core most for the cores it adds."""
     options = []
     for axis, (n, b) in enumerate(zip(layer.shape, layer.block, strict=True)):
@@ -176,7 +178,7 @@ def _split_further(layer: Layer, sent: list[tuple[Bundle, Any]]) -> None:
     _, layer.block, layer.load = max(options, key=lambda option: option[0])
 
 
-def _fit(layer: Layer, layers: list[Layer]) -> bool:
+def _fit(layer: CoreSplit, layers: list[CoreSplit]) -> bool:
     """Split ``layer`` until it fits, if any split would; say whether it changed."""
     sent = [
         (bundle, _received(bundle, _core_of(other.shape, other.block))[2])
@@ -195,7 +197,7 @@ def _fit(layer: Layer, layers: list[Layer]) -> bool:
     return True
 
 
-def _ensemble_layer(placement: Placement, ensemble: nengo.Ensemble) -> Layer:
+def _ensemble_layer(placement: Placement, ensemble: nengo.Ensemble) -> CoreSplit:
     wiring, forms = placement.wiring, placement.forms
     bundles, kinds = [], set()
     for link in wiring.into(ensemble):
@@ -209,7 +211,7 @@ def _ensemble_layer(placement: Placement, ensemble: nengo.Ensemble) -> Layer:
             kinds.add(20 if spikes or placement.on_chip(link.source) else 2)
     bundles += [_dense(None, kind * ensemble.dimensions) for kind in kinds]
     if block := placement.blocks.get(ensemble):
-        return Layer(ensemble, block.ensemble_shape, block.shape, True, bundles)
+        return CoreSplit(ensemble, block.ensemble_shape, block.shape, True, bundles)
     shapes = [
         getattr(forms.get(link), side).shape
         for links, side in [
@@ -217,13 +219,13 @@ def _ensemble_layer(placement: Placement, ensemble: nengo.Ensemble) -> Layer:
             (wiring.out_of(ensemble), "input_shape"),
         ]
         for link in links
-        if stages.is_convolution(forms.get(link))
+        if chains.is_convolution(forms.get(link))
     ]
     shape = tuple(map(int, shapes[0])) if shapes else (ensemble.n_neurons,)
-    return Layer(ensemble, shape, shape, False, bundles)
+    return CoreSplit(ensemble, shape, shape, False, bundles)
 
 
-def _decoding_layer(placement: Placement, link: Link) -> Layer | None:
+def _decoding_layer(placement: Placement, link: Link) -> CoreSplit | None:
     """The neurons that nengo-loihi adds to carry a value, split as it splits them."""
     spikes = (
         placement.on_chip(link.source) or type(link.source) is nengo.ensemble.Neurons
@@ -242,12 +244,12 @@ def _decoding_layer(placement: Placement, link: Link) -> Layer | None:
     count = owner(link.source).n_neurons
     parts = max(size / LIMITS["neurons"], count * _bits(size, 8) / 2**20)
     block = -(-size // math.ceil(parts))
-    return Layer(
+    return CoreSplit(
         link.origin, (size,), (block,), True, [_dense(owner(link.source), count)]
     )
 
 
-def lay_out(placement: Placement) -> list[Layer]:
+def lay_out(placement: Placement) -> list[CoreSplit]:
     """All that is on the chip. A layer that cannot fit has an ``excess`` over 1."""
     layers = [_ensemble_layer(placement, ensemble) for ensemble in placement.chip]
     layers += filter(

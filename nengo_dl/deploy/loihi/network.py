@@ -8,26 +8,33 @@ import nengo
 import numpy as np
 from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
-from scipy import sparse
+from scipy import sparse, special
 
-from nengo_dl.deploy import stages
-from nengo_dl.deploy.loihi.cores import Layer
-from nengo_dl.deploy.loihi.placement import Placement
-from nengo_dl.deploy.wiring import Link, has_neurons
+from nengo_dl.deploy import chains
+from nengo_dl.deploy.loihi.cores import CoreSplit
+from nengo_dl.deploy.loihi.placement import Placement, is_softmax, is_summed
+from nengo_dl.deploy.wiring import End, Link, has_neurons
 
 FORMAT_VERSION = 1
 
 
 def build_network(
-    placement: Placement, layers: list[Layer], blank: list[Any], nengo_loihi: ModuleType
+    placement: Placement,
+    layers: list[CoreSplit],
+    blank: list[Any],
+    nengo_loihi: ModuleType,
 ) -> nengo.Network:
     """A flat network, with its ``inputs`` and ``outputs`` by name."""
     wiring = placement.wiring
     made: dict[Any, Any] = {}
+    entries: dict[End, End] = {}
     with nengo.Network(seed=0, add_to_container=False) as network:
         nengo_loihi.add_params(network)
         for node in [*wiring.inputs.values(), *wiring.nodes]:
-            made[node] = _node(node, node in blank)
+            made[node] = entries[node] = _node(node, node in blank)
+            if is_softmax(node):
+                entries[node] = _softmax_into(made[node], node.shape_in[-1])
+                network.config[entries[node]].on_chip = False
         for ens in wiring.ensembles:
             made[ens] = _ensemble(ens, wiring.biases.get(ens))
             made[ens.neurons] = made[ens].neurons
@@ -37,13 +44,13 @@ def build_network(
                 block = nengo_loihi.BlockShape(layer.block, layer.shape)
                 network.config[made[layer.obj]].block_shape = block
         network.outputs = {
-            name: _probe(probe, made, linked=bool(wiring.into(probe)))
+            name: _probe(probe, made, linked=is_summed(probe))
             for name, probe in wiring.probes.items()
         }
         # A connection to a rule can only follow the one that has the rule.
         for link in sorted(wiring.links, key=lambda link: not link.learns):
             made[link.origin if link.learns else link] = _connection(
-                link, placement.forms.get(link), made
+                link, placement.forms.get(link), made, entries
             )
     network.inputs = {name: made[node] for name, node in wiring.inputs.items()}
     network.format_version = FORMAT_VERSION
@@ -51,9 +58,20 @@ def build_network(
 
 
 def _node(node: nengo.Node, blank: bool) -> nengo.Node:
+    if is_softmax(node):
+        return nengo.Node(size_in=node.size_in, label=node.label)
     output = np.zeros(node.size_out) if blank else node.output
     size_out = None if output is None else node.size_out
     return nengo.Node(output, node.size_in, size_out, node.label)
+
+
+def _softmax_into(node: nengo.Node, width: int) -> nengo.Ensemble:
+    """Where the logits go. A node's function would need a module of ours to load."""
+    logits = nengo.Ensemble(1, node.size_in, neuron_type=nengo.Direct())
+    for start in range(0, node.size_in, width):
+        row = slice(start, start + width)
+        nengo.Connection(logits[row], node[row], function=special.softmax, synapse=None)
+    return logits
 
 
 def _ensemble(ens: nengo.Ensemble, bias: np.ndarray | None) -> nengo.Ensemble:
@@ -89,18 +107,20 @@ def _view(obj: Any, index: Any) -> Any:
     return obj if whole else obj[index]
 
 
-def _connection(link: Link, form: Any, made: dict[Any, Any]) -> nengo.Connection:
+def _connection(
+    link: Link, form: Any, made: dict[Any, Any], entries: dict[End, End]
+) -> nengo.Connection:
     origin, source = link.origin, made[link.source]
     if isinstance(link.target, LearningRule):
         target = LearningRule(
             made[link.target.connection], link.target.learning_rule_type
         )
     else:
-        target = made[link.target]
+        target = entries.get(link.target, made[link.target])
     keywords = {"synapse": link.synapse, "label": origin.label, "seed": origin.seed}
     if not link.linear:
         source = _view(made[origin.pre_obj], origin.pre_slice)
-        target = _view(made.get(origin.post_obj, target), origin.post_slice)
+        target = _view((made | entries).get(origin.post_obj, target), origin.post_slice)
         for name in "function", "transform", "solver", "learning_rule_type":
             keywords[name] = getattr(origin, name)
     elif has_neurons(source) and not isinstance(source, Neurons):
@@ -114,7 +134,7 @@ def _connection(link: Link, form: Any, made: dict[Any, Any]) -> nengo.Connection
 
 
 def _transform(form: Any) -> Any:
-    if stages.is_convolution(form) or not sparse.issparse(form):
+    if chains.is_convolution(form) or not sparse.issparse(form):
         return form
     # By indices, since SciPy's own matrices do not unpickle across its versions.
     entries = form.tocoo()

@@ -1,5 +1,6 @@
 """Which ensembles go on the chip, and the form that each link takes there."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 
-from nengo_dl.deploy import stages
-from nengo_dl.deploy.wiring import Link, Wiring, has_neurons, owner
+from nengo_dl._support.marks import is_internal
+from nengo_dl.deploy import chains, convolutions
+from nengo_dl.deploy.wiring import End, Link, Wiring, has_neurons, owner, watches_output
 
 #: The filter that nengo-loihi puts after the neurons that carry a decoded value.
 DECODE_TAU = 0.005
@@ -22,14 +24,16 @@ class Placement:
 
     ``forms`` has each linear link's weights as they are exported: a convolution, a
     SciPy matrix where the chip or the host takes a sparse one, or else an array.
+    For ``settling`` seconds the chip differs, since its biases start without a filter.
     """
 
     wiring: Wiring
     chip: tuple[nengo.Ensemble, ...]
     blocks: dict[nengo.Ensemble, Any]
     forms: dict[Link, Any]
+    settling: float
 
-    def on_chip(self, obj: Any) -> bool:
+    def on_chip(self, obj: End) -> bool:
         """Whether ``obj`` is an ensemble on the chip, or its neurons."""
         return owner(obj) in self.chip
 
@@ -39,8 +43,40 @@ class Placement:
         return spikes and isinstance(link.target, Neurons) and self.on_chip(link.target)
 
 
+def is_summed(probe: nengo.Probe) -> bool:
+    """Whether a probe records what links bring it. Spikes are recorded as they are."""
+    return watches_output(probe) and not isinstance(probe.obj, Neurons)
+
+
+def is_softmax(node: nengo.Node) -> bool:
+    """Whether a node is Keras' softmax over its last axis, which the host can do."""
+    if (layer := getattr(node, "tensor_func", None)) is None:
+        return False
+    import keras  # A simulator without TensorNodes has not loaded it.
+
+    if type(layer) is keras.layers.Activation:
+        return layer.activation is keras.activations.softmax
+    last = -1, len(node.shape_in)
+    return type(layer) is keras.layers.Softmax and layer.axis in last
+
+
 def place(wiring: Wiring, config: nengo.Config) -> Placement:
     """Decide on the chip's part of a network whose top-level config is ``config``."""
+    links = [
+        link
+        for link in wiring.links
+        if not isinstance(link.target, nengo.Probe) or is_summed(link.target)
+    ]
+    wiring = dataclasses.replace(wiring, links=links)
+    # A converter's biases would otherwise come from the host, as noisy spikes.
+    filtered = [
+        link
+        for link in wiring.constants_into_neurons()
+        if is_internal(wiring.originals[link.source])
+        and type(link.synapse) is nengo.Lowpass
+    ]
+    wiring = wiring.with_biases(filtered)
+    settling = 5 * max((link.synapse.tau for link in filtered), default=0)
 
     def option(ensemble: nengo.Ensemble, name: str) -> Any:
         return getattr(config[wiring.originals[ensemble]], name, None)
@@ -53,21 +89,29 @@ def place(wiring: Wiring, config: nengo.Config) -> Placement:
         for ensemble in filter(has_neurons, wiring.ensembles)
         if option(ensemble, "on_chip") is not False and ensemble not in host
     )
+    # Values reach the chip's neurons as noisy spikes, so the host turns them to spikes.
+    fed = {
+        link.target.ensemble
+        for node in wiring.inputs.values()
+        for link in wiring.out_of(node)
+        if isinstance(link.target, Neurons)
+    }
+    chip = tuple(e for e in chip if e not in fed or option(e, "on_chip")) or chip
     blocks = {e: block for e in chip if (block := option(e, "block_shape"))}
     forms = {link: _form(link, chip) for link in wiring.links if link.linear}
-    return Placement(wiring, chip, blocks, forms)
+    return Placement(wiring, chip, blocks, forms, settling)
 
 
 def _form(link: Link, chip: tuple[nengo.Ensemble, ...]) -> Any:
     ends = link.source, link.target
     spiking = all(isinstance(end, Neurons) for end in ends) and owner(ends[1]) in chip
     hosted = not any(owner(end) in chip for end in ends)
-    if len(link.stages) == 1 and stages.is_convolution(conv := link.stages[0]):
+    if len(link.chain) == 1 and chains.is_convolution(conv := link.chain[0]):
         if hosted:
             return conv
         if spiking and conv.dimensions == 2 and not np.ptp(ends[1].ensemble.gain):
-            return stages.with_kernel(conv, stages.full_kernel(conv))
-    matrix = stages.product(link.stages)
+            return convolutions.with_kernel(conv, convolutions.full_kernel(conv))
+    matrix = chains.product(link.chain)
     decoded = isinstance(link.source, nengo.Ensemble) and has_neurons(link.source)
     # nengo-loihi joins the links on both sides of a pass-through node, if dense.
     joined = any(

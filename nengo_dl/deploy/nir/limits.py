@@ -6,9 +6,8 @@ from typing import Any
 
 import nengo
 import numpy as np
-from nengo.ensemble import Neurons
 
-from nengo_dl.deploy.wiring import Wiring, has_neurons
+from nengo_dl.deploy.wiring import Wiring, has_neurons, watches_output
 from nengo_dl.models import loihi_neurons, registry
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
@@ -84,7 +83,7 @@ def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
             yield from _ensemble_gaps(unit, dt)
         elif isinstance(unit, nengo.Probe):
             yield from _synapse_gaps(unit, unit.synapse)
-            if not (links or isinstance(unit.obj, Neurons) and unit.attr == "output"):
+            if not watches_output(unit):
                 yield Gap(unit, f"a probe of {unit.attr!r}", fatal=True)
         elif hasattr(unit, "tensor_func"):
             yield Gap(unit, "a TensorNode's function", fatal=True)

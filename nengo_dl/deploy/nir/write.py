@@ -15,7 +15,7 @@ import numpy as np
 from nengo.exceptions import ValidationError
 from scipy import sparse
 
-from nengo_dl.deploy import stages
+from nengo_dl.deploy import chains, convolutions
 from nengo_dl.deploy.nir import images, limits
 from nengo_dl.deploy.wiring import (
     Link,
@@ -36,8 +36,6 @@ def needed_units(wiring: Wiring) -> list[Any]:
     units = list(wiring.probes.values())
     for unit in units:
         sources = [link.source for link in wiring.into(unit)]
-        if isinstance(unit, nengo.Probe) and has_neurons(unit.obj):
-            sources.append(unit.obj)
         units += [s for s in dict.fromkeys(map(owner, sources)) if s not in units]
     return units[::-1]
 
@@ -72,8 +70,8 @@ class GraphWriter:
         links = {u: self._links(u) for u in units if u not in wiring.inputs.values()}
         used = {owner(k.source) for group in links.values() for k in group}
         links = {u: k for u, k in links.items() if u in used or not is_constant(u)}
-        chains = {k: self._chain(k) for group in links.values() for k in group}
-        self.shapes = images.image_shapes(chains, self.offsets)
+        by_link = {k: self._chain(k) for group in links.values() for k in group}
+        self.shapes = images.image_shapes(by_link, self.offsets)
         self.fused = {
             u: tau for u in self.neurons if (tau := self._fusable(u, links[u]))
         }
@@ -84,23 +82,20 @@ class GraphWriter:
             entry = self._entry(unit)
             for i, link in enumerate(group):
                 offset = self.offsets[unit] * (i == 0)
-                self.edges.append((self._link(link, chains[link], offset), entry))
+                self.edges.append((self._link(link, by_link[link], offset), entry))
         metadata = {"dt": dt, "nengo_dl_format": FORMAT_VERSION}
         self.graph = nir.NIRGraph(self.nodes, self.edges, metadata)
 
     def order(self, unit: Any) -> np.ndarray:
         """For each element of the unit's node, its place in Nengo's flat vector."""
         if unit in self.shapes:
-            return stages.positions(self.shapes[unit])
+            return convolutions.positions(self.shapes[unit])
         return np.arange(_size(unit))
 
     def _links(self, unit: Any) -> list[Link]:
         """The links into ``unit``, with constants taken out and put in ``offsets``."""
         links = self.wiring.into(unit)
         size = _size(unit)
-        if isinstance(unit, nengo.Probe) and not links:
-            stage = stages.selection(unit.slice or slice(None), unit.obj.size_out)
-            links = [Link(unit.obj, unit, (stage,), None, unit)]
         bias = self.wiring.biases.get(unit, np.zeros(size))
         offset = bias * self._current_scale(unit)
         for link in [k for k in links if k.source in self.wiring.nodes]:
@@ -120,14 +115,14 @@ class GraphWriter:
         return self.dt if unit in self.neurons and self.neurons[unit].tau is None else 1
 
     def _chain(self, link: Link) -> tuple[Any, ...]:
-        chain = list(link.stages)
+        chain = list(link.chain)
         source, target = owner(link.source), owner(link.target)
         if source in self.neurons:
             height = self.neurons[source].amplitude / self.dt
             chain.insert(0, sparse.identity(source.n_neurons, format="csr") * height)
         if target in self.neurons:
             chain.append(to_current(link.target) * self._current_scale(target))
-        return stages.shortened(chain)
+        return chains.shortened(chain)
 
     def _fusable(self, unit: Any, links: list[Link]) -> float | None:
         synapse = links[0].synapse
@@ -194,18 +189,18 @@ class GraphWriter:
     def _link(self, link: Link, chain: tuple[Any, ...], offset: np.ndarray) -> str:
         """Add the nodes of a link, and give the last. Only that one has a bias."""
         source, target = owner(link.source), owner(link.target)
-        native = images.convolutions(chain, self.shapes.get(source))
+        native = images.native_start(chain, self.shapes.get(source))
         if target not in self.shapes:
             native = native[: len(chain) - 1]
-        rest = stages.shortened([stages.as_matrix(s) for s in chain[len(native) :]])
+        rest = chains.shortened([chains.as_matrix(s) for s in chain[len(native) :]])
         order, nodes = self.order(source), []
         for i, stage in enumerate(steps := [*native, *rest]):
             last = i == len(steps) - 1
             if last and target not in self.fused:
                 nodes += self._filters(link.synapse, order.shape)
-            if stages.is_convolution(stage):
+            if chains.is_convolution(stage):
                 nodes.append(self._convolution(stage, offset if last else None))
-                order = stages.positions(stage.output_shape)
+                order = convolutions.positions(stage.output_shape)
             else:
                 nodes += self._matrix(link, stage, order, offset if last else None)
                 order = np.arange(stage.shape[0])
@@ -218,7 +213,7 @@ class GraphWriter:
         kernel, padding = images.squared(conv)  # type: ignore[misc]
         bias: Any = np.zeros(conv.n_filters)
         if offset is not None:
-            bias = stages.per_channel(offset, conv.output_shape)
+            bias = convolutions.per_channel(offset, conv.output_shape)
         kernel, bias = kernel.astype(self.dtype), bias.astype(self.dtype)
         size, strides = conv.input_shape.spatial_shape, conv.strides
         if conv.dimensions == 1:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import keras
 import nengo
 import nengo_loihi
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from nengo.exceptions import SimulationError, ValidationError
 
 import nengo_dl
+from nengo_dl._support.marks import internal_node
 from nengo_dl.deploy import loihi
 from nengo_dl.tests.deploy import wired
 from nengo_dl.tests.deploy.environments import run_in
@@ -96,6 +98,23 @@ def test_decoded_and_learning_networks_run_in_the_emulator(emulator, tmp_path):
             sim.export(tmp_path / "n", "loihi", emulator=emulator, sample=x).error
             < 0.25
         )
+
+
+@pytest.mark.filterwarnings("ignore:Loihi will give")
+def test_the_first_layer_and_a_softmax_head_stay_on_the_host(emulator, tmp_path, rng):
+    with nengo.Network(seed=0) as net:
+        first, second = layer(8, RELU, 100, label="a"), layer(6, RELU, 100, label="b")
+        connect(nengo.Node(np.zeros(18)), first, convolution(rng, 2, (3, 6, 1)))
+        connect(first, second, rng.uniform(0, 0.5, (6, 8)), 0.005)
+        connect(internal_node([0.4], "bias"), second, np.ones((6, 1)), 0.005)
+        head = nengo_dl.Layer(keras.layers.Softmax())
+        nengo.Probe(head(second, shape_in=(2, 3), synapse=0.01))
+    with nengo_dl.Simulator(net) as sim:
+        x = rng.uniform(size=(1, 1, 18)).repeat(100, axis=1)
+        result = sim.export(tmp_path / "n", "loihi", emulator=emulator, sample=x)
+    loaded = pickle.loads(result.path.read_bytes())
+    assert [e.label for e in loaded.ensembles if loaded.config[e].on_chip] == ["b"]
+    assert result.error < 0.02 and np.allclose(loaded.ensembles[1].bias, 40)
 
 
 SCRIPT = Path(loihi.__file__).with_name("emulator_script.py")

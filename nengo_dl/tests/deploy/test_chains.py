@@ -1,8 +1,9 @@
 import nengo
 import numpy as np
 import pytest
+from scipy import sparse
 
-from nengo_dl.deploy import stages
+from nengo_dl.deploy import chains
 from nengo_dl.tests.deploy.wired import connect, convolution, in_nengo
 
 
@@ -30,16 +31,16 @@ def test_a_convolutions_matrix_gives_nengos_result(cls, rng):
             probe = nengo.Probe(out)
         (expected,) = in_nengo(net, {node: x}, [probe])
         np.testing.assert_allclose(
-            stages.as_matrix(conv) @ x[0], expected[0], atol=1e-12
+            chains.as_matrix(conv) @ x[0], expected[0], atol=1e-12
         )
 
 
 def test_shortening_never_multiplies_out_decoders_and_encoders(rng):
     decoders, encoders = (
-        stages.sparse.csr_matrix(rng.normal(size=shape)) for shape in [(2, 50), (50, 2)]
+        sparse.csr_matrix(rng.normal(size=shape)) for shape in [(2, 50), (50, 2)]
     )
-    double = stages.sparse.identity(2, format="csr") * 2
-    chain = stages.shortened([decoders, double, encoders])
+    double = sparse.identity(2, format="csr") * 2
+    chain = chains.shortened([decoders, double, encoders])
     assert [stage.shape for stage in chain] == [(2, 50), (50, 2)]
     expected = 2 * (encoders @ decoders).toarray()
-    np.testing.assert_allclose(stages.product(chain).toarray(), expected)
+    np.testing.assert_allclose(chains.product(chain).toarray(), expected)
