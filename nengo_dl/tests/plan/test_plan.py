@@ -102,7 +102,7 @@ def test_names_are_unique_whatever_the_labels():
         probe = nengo.Probe(nodes[0], label="node")
     with nengo_dl.Simulator(net) as sim:
         names = [sim.get_name(obj) for obj in (*nodes, probe)]
-    assert names == ["a_b", "A_b_1", "a_b_1_1", "n_steps_1", "node", "node_1", "node_2"]
+    assert names == ["a_b", "A_b_1", "a_b_1_1", "n_steps_1", "node_1", "node_2", "node"]
 
 
 def test_state_is_named_for_the_objects_that_it_belongs_to():
