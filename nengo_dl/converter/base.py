@@ -2,9 +2,9 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import keras
 import nengo
@@ -14,13 +14,11 @@ from nengo.neurons import NeuronType
 
 from nengo_dl._support.messages import warn
 from nengo_dl.converter import scaling
-from nengo_dl.converter.graph import Call, Shape
+from nengo_dl.converter.graph import InputSlot, LayerCall, Shape, Value
+from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.wrapping import trained_copy
 from nengo_dl.engines.graph.tensor_functions import describe
 from nengo_dl.tensor_node import TensorNode
-
-if TYPE_CHECKING:
-    from nengo_dl.converter.core import Converter
 
 Verdict = tuple[bool, str | None]
 
@@ -55,13 +53,44 @@ def spellings(name: str) -> list[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Population:
+class LayerNeurons:
     """The ensemble made for a call; ``original`` is the activation before any swap."""
 
-    call: Call
+    call: LayerCall
     ensemble: nengo.Ensemble
     original: Any
     scale: float
+
+
+class Workshop(Protocol):
+    """What a `LayerConverter` may use of the converter that it works for."""
+
+    graph: Graph
+    net: nengo.Network
+    objects: dict[Value, Any]
+    populations: list[LayerNeurons]
+    dtype: str
+    allow_fallback: bool
+    inference_only: bool
+    max_to_avg_pool: bool
+    swap_activations: dict[Any, Any]
+    synapse: nengo.synapses.Synapse | None
+
+    @property
+    def bias_node(self) -> nengo.Node:
+        """The constant 1 that all biases are weights on."""
+
+    def convert_calls(self, calls: Iterable[LayerCall]) -> None:
+        """Add the objects for ``calls`` to the open network."""
+
+    def fall_back(self, layer: keras.Operation, reason: str | None) -> None:
+        """Warn that ``layer`` needs a TensorNode, or raise if it may not have one."""
+
+    def scale_of(self, layer: keras.Operation) -> float:
+        """The firing-rate scale for the neurons of ``layer``."""
+
+    def choose_activation(self, activation: Any, defaults: Mapping[Any, Any]) -> Any:
+        """A neuron type, None for no nonlinearity, or a function to fall back on."""
 
 
 class LayerConverter:
@@ -91,17 +120,17 @@ class LayerConverter:
         **dict.fromkeys(spellings("tanh"), nengo.Tanh(tau_ref=1)),
     }
 
-    def __init__(self, layer: Any, converter: "Converter") -> None:
+    def __init__(self, layer: Any, converter: Workshop) -> None:
         self.layer = layer
         self.converter = converter
-        self.calls: list[Call] = converter.graph.by_layer.get(layer, [])
+        self.calls: list[LayerCall] = converter.graph.by_layer.get(layer, [])
 
     def convert(self, node_id: int) -> Any:
         """Add objects to the open network; return the one that carries the output."""
         raise NotImplementedError(f"{type(self).__name__} must define convert.")
 
     @classmethod
-    def convertible(cls, layer: Any, converter: "Converter") -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         """``(True, None)``, or False and the reason why there is no native form."""
         rules = [(rule, "") for rule in cls.unsupported_args]
         if not converter.inference_only:
@@ -220,7 +249,7 @@ class LayerConverter:
         )
         self.set_trainable(ens, False)
         self.set_trainable(ens.neurons, False)
-        population = Population(self.calls[node_id], ens, original, scale)
+        population = LayerNeurons(self.calls[node_id], ens, original, scale)
         self.converter.populations.append(population)
         return ens.neurons
 
@@ -230,7 +259,7 @@ class LayerConverter:
         shape = self.output_shape(node_id) or (1,)
         if isinstance(function, keras.Layer):
             spec = keras.KerasTensor((None, *shape))
-            layer = trained_copy(function, lambda copy: copy(spec))
+            layer = trained_copy(function, ((InputSlot(0),), {}), [spec])
         else:
             layer = keras.layers.Activation(function, dtype=self.converter.dtype)
         return TensorNode(layer, shape, shape, False, self.label(node_id))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nengo_dl.converter.calibration import DEFAULT_RATE
+from nengo_dl.converter.conversion import Conversion
 from nengo_dl.converter.graph import walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import LayerRecord
@@ -20,7 +21,7 @@ OUTPUT_LIMIT = 0.15
 
 
 @dataclass(frozen=True)
-class Finding:
+class Fault:
     """An error of ``size`` that arises in ``record``, and the setting to change."""
 
     record: LayerRecord
@@ -30,8 +31,8 @@ class Finding:
 
 
 def blame(
-    converter: Any, records: list[LayerRecord], errors: np.ndarray
-) -> Finding | None:
+    converter: Conversion, records: list[LayerRecord], errors: np.ndarray
+) -> Fault | None:
     """The worst finding, if any. ``errors`` is that of the worst output, by step."""
     growth = _growth(converter, records)
     findings = [
@@ -47,7 +48,9 @@ def blame(
     return _shared_fault(converter, records, growth, errors)
 
 
-def _growth(converter: Any, records: list[LayerRecord]) -> dict[LayerRecord, float]:
+def _growth(
+    converter: Conversion, records: list[LayerRecord]
+) -> dict[LayerRecord, float]:
     """The error that each layer adds to the worst of its inputs', in quadrature."""
     watched = {record.value: record for record in records}
     carried: dict[Any, float] = {}
@@ -67,18 +70,18 @@ def _growth(converter: Any, records: list[LayerRecord]) -> dict[LayerRecord, flo
 
 
 def _own_faults(
-    converter: Any, record: LayerRecord, growth: float
-) -> Iterator[Finding]:
+    converter: Conversion, record: LayerRecord, growth: float
+) -> Iterator[Fault]:
     if record.population is not None:
         yield _starved(record)
-        yield Finding(
+        yield Fault(
             record,
             record.clipping_error,
             "scale_firing_rates",
             "its neurons cannot fire fast enough. Lower scale_firing_rates for it, "
             f"from {record.population.scale:.3g}, or pass calibration_data",
         )
-        yield Finding(
+        yield Fault(
             record,
             # A wrong curve voids the other two estimates, so it comes first.
             math.inf if record.curve_error > LAYER_LIMIT else 0.0,
@@ -92,16 +95,16 @@ def _own_faults(
             "max_to_avg_pool replaced its maximum by an average. Train the Keras "
             "model with average pooling or strides, or turn that option off"
         )
-        yield Finding(record, growth, "max_to_avg_pool", advice)
+        yield Fault(record, growth, "max_to_avg_pool", advice)
     elif isinstance(record.obj, TensorNode):
         advice = (
             "it is a TensorNode that sees single spikes, and a nonlinear function of "
             f"those does not average to its value for the rate. {_smooth(converter)}"
         )
-        yield Finding(record, growth, "synapse", advice)
+        yield Fault(record, growth, "synapse", advice)
 
 
-def _starved(record: LayerRecord) -> Finding:
+def _starved(record: LayerRecord) -> Fault:
     assert record.population is not None
     scale, rate = record.population.scale, record.wanted_rate
     better = scale * max(DEFAULT_RATE / max(rate, 1e-12), 4)
@@ -110,16 +113,16 @@ def _starved(record: LayerRecord) -> Finding:
         f"scale_firing_rates for it from {scale:.3g} to about {better:.3g}, or pass "
         "calibration_data"
     )
-    return Finding(record, record.rounding_error, "scale_firing_rates", advice)
+    return Fault(record, record.rounding_error, "scale_firing_rates", advice)
 
 
-def _smooth(converter: Any) -> str:
+def _smooth(converter: Conversion) -> str:
     return "Set synapse=0.005" if converter.synapse is None else "Use a longer synapse"
 
 
 def _shared_fault(
-    converter: Any, records: list[LayerRecord], growth: Any, errors: np.ndarray
-) -> Finding:
+    converter: Conversion, records: list[LayerRecord], growth: Any, errors: np.ndarray
+) -> Fault:
     """No layer is at fault by itself, and yet the output is off."""
     record = max(records, key=growth.get)
     size = growth[record]
@@ -128,15 +131,15 @@ def _shared_fault(
         and errors[-1] < 0.8 * errors[len(errors) * 3 // 4]
     ):
         advice = "the synapses have not settled yet. Run more steps, or shorten them"
-        return Finding(record, size, "n_steps", advice)
+        return Fault(record, size, "n_steps", advice)
     if not any(x.neuron is not None and x.neuron.spiking for x in records):
         advice = (
             "it has no spikes to blame. Check its converter, the synapse and the "
             "swaps, and that the Keras weights have not changed since the conversion"
         )
-        return Finding(record, size, "model", advice)
+        return Fault(record, size, "model", advice)
     advice = (
         f"the noise of single spikes adds up from layer to layer. "
         f"{_smooth(converter)}, or raise the firing rates"
     )
-    return Finding(record, size, "synapse", advice)
+    return Fault(record, size, "synapse", advice)

@@ -1,15 +1,16 @@
 """Chooses each layer's firing-rate scale from sample inputs."""
 
-import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import nengo
 import numpy as np
 
 from nengo_dl._support.checks import positive
 from nengo_dl._support.messages import warn
 from nengo_dl.converter import options, scaling
+from nengo_dl.converter.conversion import trial
+from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.observation import observe
 from nengo_dl.converter.samples import checked_samples
 
@@ -17,22 +18,26 @@ DEFAULT_RATE = 200.0
 _PEAK = 0.999  # the quantile of rates that must stay below a type's ceiling
 
 
-def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
+def calibrate(
+    graph: Graph,
+    given: options.ConversionOptions,
+    fixed: Any,
+    data: Any,
+    target_rate: Any,
+) -> options.ConversionOptions:
     """
     For each layer with neurons, the scale at which their mean rate is the target.
 
     Scaling keeps each layer's function, so one run at scale 1, on rates in place of
     spikes, measures all the layers at once.
     """
-    target = _checked_target(converter, data, target_rate)
-    samples = checked_samples(
-        "calibration_data", converter.model, data, converter.temporal_model
-    )
-    twin = _unscaled(converter)
+    target = _checked_target(fixed, data, target_rate)
+    samples = checked_samples("calibration_data", graph.model, data, graph.timed)
+    twin = trial(graph, given, scales={}, synapse=None)
     neurons = [x.ensemble.neuron_type for x in twin.populations]
     if not neurons:
         warn("No layer has neurons, so none is calibrated.")
-        return {}
+        return given
     means, peaks = _outputs_without_spikes(twin, samples)
 
     scales = {}
@@ -49,15 +54,14 @@ def calibrate(converter: Any, data: Any, target_rate: Any) -> dict[Any, float]:
             )
             continue
         scales[layer] = scaling.nearest_scale(neuron, float(target / mean), float(peak))
-    return scales
+    return replace(given, scales=scales | dict(given.scales if fixed else {}))
 
 
-def _checked_target(converter: Any, data: Any, target_rate: Any) -> float:
+def _checked_target(fixed: Any, data: Any, target_rate: Any) -> float:
     if data is None:
         raise options.refuse(
             "target_rate", "rates depend on the input, so give calibration_data too."
         )
-    fixed = converter.scale_firing_rates
     if fixed is not None and not isinstance(fixed, Mapping):
         raise options.refuse(
             "scale_firing_rates",
@@ -66,23 +70,6 @@ def _checked_target(converter: Any, data: Any, target_rate: Any) -> float:
         )
     rate = DEFAULT_RATE if target_rate is None else target_rate
     return positive(rate, "Converter.target_rate")
-
-
-def _unscaled(converter: Any) -> Any:
-    """The same conversion, with no scaling, synapse or repeated warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        twin = type(converter)(
-            converter.model,
-            converter.allow_fallback,
-            converter.inference_only,
-            converter.max_to_avg_pool,
-            converter.split_shared_weights,
-            converter.swap_activations,
-            temporal_model=converter.temporal_model,
-        )
-    if len(nengo.Network.context) > 0:
-        nengo.Network.context[-1].networks.remove(twin.net)
-    return twin
 
 
 def _outputs_without_spikes(twin: Any, samples: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from nengo_dl._support.checks import positive, whole_number
 from nengo_dl.converter import options
-from nengo_dl.converter.blame import Finding, blame
+from nengo_dl.converter.blame import Fault, blame
+from nengo_dl.converter.conversion import Conversion
 from nengo_dl.converter.graph import evaluate, walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import LayerRecord, OutputRecord
@@ -51,7 +52,7 @@ class Diagnosis(Table):
         self,
         records: dict[str, LayerRecord],
         outputs: dict[str, OutputRecord],
-        finding: Finding | None,
+        finding: Fault | None,
         dt: float,
         title: str,
     ) -> None:
@@ -109,7 +110,9 @@ def _row(name: str, record: LayerRecord, dt: float) -> tuple[Any, ...]:
     )
 
 
-def diagnose(converter: Any, inputs: Any, n_steps: int | None, dt: float) -> Diagnosis:
+def diagnose(
+    converter: Conversion, inputs: Any, n_steps: int | None, dt: float
+) -> Diagnosis:
     """See `Converter.diagnose`."""
     model, graph, timed = converter.model, converter.graph, converter.temporal_model
     samples = checked_samples("diagnose.inputs", model, inputs, timed)
@@ -150,7 +153,7 @@ def _checked_steps(n_steps: Any, given: int | None) -> int:
     return n_steps
 
 
-def _records(converter: Any) -> dict[str, LayerRecord]:
+def _records(converter: Conversion) -> dict[str, LayerRecord]:
     """A record for each layer at which the network may depart from Keras."""
     populations = {x.call: x for x in converter.populations}
     records = []

@@ -5,7 +5,7 @@ Keras' one public way to walk a model is ``clone_model``, so we clone it with st
 for the layers, and note each call. The model and its layers are left as they were.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ import keras
 import numpy as np
 
 Shape = tuple[Any, ...]
+#: The positional and keyword arguments of a call, with a slot for each tensor.
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +26,14 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Slot:
+class InputSlot:
     """The place of input number ``index`` among the arguments of a call."""
 
     index: int
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class LayerCall:
     """
     One application of a layer, or of an operation such as ``x + y``.
 
@@ -41,27 +43,22 @@ class Call:
     """
 
     layer: Any
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    arguments: Arguments
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     shapes_in: tuple[Shape, ...]
     shapes_out: tuple[Shape, ...]
     timed: bool
-    body: tuple["Call", ...] | None = None
+    body: tuple["LayerCall", ...] | None = None
 
     @property
     def training(self) -> bool | None:
         """The mode that the model forces on this call, if it forces one."""
         return self.arguments[1].get("training")
 
-    def apply(self, layer: Any, tensors: list[Any]) -> list[Any]:
-        """The flat results of ``layer`` for this call's arguments."""
-        return apply(layer, self.arguments, tensors)
-
-    def infer(self, tensors: list[Any]) -> list[Any]:
-        """The results of the model's own layer, whose statistics and seeds stay put."""
-        with keras.StatelessScope():
-            return self.apply(self.layer, tensors)
+    def infer(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The results of the model's own layer: see `infer`."""
+        return infer(self.layer, self.arguments, arrays, self.specs())
 
     def specs(self) -> list[keras.KerasTensor]:
         """Symbolic stand-ins for the inputs."""
@@ -69,12 +66,30 @@ class Call:
         return [keras.KerasTensor(shape, value.dtype) for shape, value in pairs]
 
 
-def apply(layer: Any, arguments: Any, tensors: list[Any]) -> list[Any]:
+def apply(
+    layer: keras.Operation, arguments: Arguments, tensors: list[Any]
+) -> list[Any]:
     """Call ``layer`` with ``tensors`` in the slots of ``arguments``."""
     args, kwargs = keras.tree.map_structure(
-        lambda x: tensors[x.index] if isinstance(x, Slot) else x, arguments
+        lambda x: tensors[x.index] if isinstance(x, InputSlot) else x, arguments
     )
     return keras.tree.flatten(layer(*args, **kwargs))
+
+
+def infer(
+    layer: keras.Operation,
+    arguments: Arguments,
+    arrays: Sequence[np.ndarray],
+    specs: Sequence[keras.KerasTensor],
+) -> list[np.ndarray]:
+    """The results of ``layer`` outside training. Its statistics and seeds stay put."""
+    args, kwargs = arguments
+    if isinstance(layer, keras.Layer):
+        kwargs = {"training": False} | kwargs  # augmentation is on unless it is told
+    tensors = [keras.ops.cast(x, s.dtype) for x, s in zip(arrays, specs, strict=True)]
+    with keras.StatelessScope():
+        results = apply(layer, (args, kwargs), tensors)
+    return [keras.ops.convert_to_numpy(y) for y in results]
 
 
 def has_graph(layer: Any) -> bool:
@@ -108,7 +123,7 @@ def trace(
     shapes: Iterable[Shape],
     timed: bool,
     training: bool | None = None,
-) -> tuple[tuple[Call, ...], list[Any], list[Value]]:
+) -> tuple[tuple[LayerCall, ...], list[Any], list[Value]]:
     """The calls of ``model`` in running order, and its outputs' specs and values."""
     values = {
         keras.Input(batch_shape=shape, dtype=tensor.dtype): value
@@ -138,16 +153,16 @@ def _is_tensor(x: Any) -> bool:
 
 def _call(
     layer: Any, given: Any, inputs: list[Value], timed: bool
-) -> tuple[Call, list[Any]]:
+) -> tuple[LayerCall, list[Any]]:
     """Describe ``layer(*given[0], **given[1])``; also gives its symbolic results."""
     flat = keras.tree.flatten(given)
     shapes = tuple(x.shape for x in flat if _is_tensor(x))
-    slots = (Slot(i) for i in range(len(shapes)))
+    slots = (InputSlot(i) for i in range(len(shapes)))
     arguments = keras.tree.pack_sequence_as(
         given, [next(slots) if _is_tensor(x) else x for x in flat]
     )
     training = given[1].get("training")
-    body: tuple[Call, ...] | None = None
+    body: tuple[LayerCall, ...] | None = None
     if has_graph(layer) and len(inputs) == len(layer.inputs):
         body, specs, outputs = trace(layer, inputs, shapes, timed, training)
     else:
@@ -159,7 +174,7 @@ def _call(
         inner, _ = _call(layer.layer, ((step,), forced), inputs[:1], timed=False)
         body, outputs = (inner,), list(inner.outputs)
     shapes_out = tuple(x.shape for x in specs)
-    call = Call(
+    call = LayerCall(
         layer, arguments, tuple(inputs), tuple(outputs), shapes, shapes_out, timed, body
     )
     return call, [keras.KerasTensor(x.shape, x.dtype) for x in specs]
@@ -171,7 +186,7 @@ def _result_spec(layer: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return layer.compute_output_spec(*args, **kwargs)
 
 
-def walk(calls: Iterable[Call]) -> Iterator[Call]:
+def walk(calls: Iterable[LayerCall]) -> Iterator[LayerCall]:
     """Every call at any depth, each after those of its body."""
     for call in calls:
         yield from walk(call.body or ())
@@ -179,7 +194,7 @@ def walk(calls: Iterable[Call]) -> Iterator[Call]:
 
 
 def evaluate(
-    calls: Iterable[Call], given: dict[Value, np.ndarray], steps: int | None
+    calls: Iterable[LayerCall], given: dict[Value, np.ndarray], steps: int | None
 ) -> dict[Value, np.ndarray]:
     """
     Run Keras, in inference mode, and keep every value.
@@ -190,13 +205,11 @@ def evaluate(
     for call in walk(calls):
         if call.body is None:
             lead: Shape = (-1, steps) if call.timed else (-1,)
-            tensors = [
-                keras.ops.cast(values[x].reshape(lead + shape[len(lead) :]), x.dtype)
+            arrays = [
+                values[x].reshape(lead + shape[len(lead) :])
                 for x, shape in zip(call.inputs, call.shapes_in, strict=True)
             ]
             count = len(values[call.inputs[0]])
-            results = call.infer(tensors)
-            for value, result in zip(call.outputs, results, strict=True):
-                array = keras.ops.convert_to_numpy(result)
-                values[value] = array.reshape(count, steps or 1, -1)
+            for value, result in zip(call.outputs, call.infer(arrays), strict=True):
+                values[value] = result.reshape(count, steps or 1, -1)
     return values

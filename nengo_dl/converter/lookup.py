@@ -5,17 +5,18 @@ from typing import Any
 
 import keras
 
-from nengo_dl.converter.graph import Call, Value, trace, walk
+from nengo_dl.converter.graph import LayerCall, Value, trace, walk
 
 
 class Graph:
     """The calls of a model, and the value that each of its Keras tensors has."""
 
     def __init__(self, model: keras.Model, timed: bool) -> None:
+        self.model, self.timed = model, timed
         self.inputs = [Value(x.shape, x.dtype) for x in model.inputs]
         shapes = [x.shape for x in model.inputs]
         self.calls, _, self.outputs = trace(model, self.inputs, shapes, timed)
-        self.by_layer: dict[Any, list[Call]] = {}
+        self.by_layer: dict[Any, list[LayerCall]] = {}
         for call in walk(self.calls):
             self.by_layer.setdefault(call.layer, []).append(call)
 
@@ -24,7 +25,7 @@ class Graph:
         self._scopes = [(model, self.inputs)]
         self._note_tensors(self.calls)
 
-    def _note_tensors(self, calls: tuple[Call, ...]) -> None:
+    def _note_tensors(self, calls: tuple[LayerCall, ...]) -> None:
         """Keras shows the tensors of a layer's first call: see if it is one of ours."""
         for call in calls:
             layer = call.layer

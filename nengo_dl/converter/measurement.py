@@ -9,8 +9,8 @@ import numpy as np
 from nengo.neurons import NeuronType
 
 from nengo_dl.converter import scaling
-from nengo_dl.converter.base import Population
-from nengo_dl.converter.graph import Call, Value
+from nengo_dl.converter.base import LayerNeurons
+from nengo_dl.converter.graph import LayerCall, Value
 
 _POINTS = 2000  # pairs of values kept for the scatter plot
 _SATURATED = 0.9  # the fraction of the top rate
@@ -30,7 +30,7 @@ class LayerRecord:
     """
 
     def __init__(
-        self, call: Call, value: Value, obj: Any, population: Population | None
+        self, call: LayerCall, value: Value, obj: Any, population: LayerNeurons | None
     ) -> None:
         self.call = call
         self.value = value

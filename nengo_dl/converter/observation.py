@@ -7,7 +7,8 @@ from typing import Any
 import nengo
 import numpy as np
 
-import nengo_dl
+from nengo_dl.converter.conversion import Conversion
+from nengo_dl.simulator import Simulator
 
 # Every step of every watched object is held for one minibatch; this bounds that.
 _VALUES_PER_MINIBATCH = 2**24
@@ -31,7 +32,11 @@ def _probing(network: nengo.Network, objects: list[Any]) -> Iterator[list[nengo.
 
 
 def observe(
-    converter: Any, objects: list[Any], samples: list[np.ndarray], steps: int, dt: float
+    converter: Conversion,
+    objects: list[Any],
+    samples: list[np.ndarray],
+    steps: int,
+    dt: float,
 ) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
     """
     Yield each minibatch of ``samples``, with what ``objects`` put out for it.
@@ -45,9 +50,7 @@ def observe(
         1, min(count, _LARGEST_MINIBATCH, _VALUES_PER_MINIBATCH // (size * steps))
     )
     with _probing(converter.net, objects) as probes:
-        sim = nengo_dl.Simulator(
-            converter.net, dt=dt, minibatch_size=batch, progress_bar=False
-        )
+        sim = Simulator(converter.net, dt=dt, minibatch_size=batch, progress_bar=False)
     # The generator may wait between yields, so `with sim` must not be left open.
     try:
         for start in range(0, count, batch):

@@ -1,17 +1,32 @@
 """Checks of what a ``Converter`` is given, made before anything is converted."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
+import nengo
 from nengo.exceptions import ValidationError
 from nengo.neurons import NeuronType
 
 from nengo_dl._support.checks import positive
 from nengo_dl._support.messages import warn
-from nengo_dl.converter.graph import Call, functional, has_graph, walk
+from nengo_dl.converter.graph import functional, has_graph, walk
 from nengo_dl.converter.lookup import Graph
-from nengo_dl.converter.temporal import step_size
+
+
+@dataclass(frozen=True)
+class ConversionOptions:
+    """The arguments of `Converter` that say what network to make, once checked."""
+
+    allow_fallback: bool
+    inference_only: bool
+    max_to_avg_pool: bool
+    split_shared_weights: bool
+    swap_activations: dict[Any, Any]
+    synapse: nengo.synapses.Synapse | None
+    scales: Mapping[keras.Operation, float]
+    dtype: str
 
 
 def refuse(argument: str, message: str) -> ValidationError:
@@ -159,27 +174,27 @@ def network_dtype(graph: Graph) -> str:
     return dtype
 
 
-def checked_objects(converter: Any, call: Call, made: Any) -> list[Any]:
-    """What a layer's converter returned, as one object for each output."""
-    objects = list(made) if isinstance(made, list | tuple) else [made]
-    sizes = [step_size(shape, call.timed) for shape in call.shapes_out]
-    if [getattr(obj, "size_out", None) for obj in objects] != sizes:
-        raise ValueError(
-            f"{type(converter).__name__}.convert must return a Nengo object of size "
-            f"{', '.join(map(str, sizes))} for layer {call.layer.name!r}, got "
-            f"{made!r}. add_nengo_obj makes one."
-        )
-    return objects
-
-
-def warn_of_idle_layers(converter: Any) -> None:
-    """Warn of each layer that ``scale_firing_rates`` names and that has no neurons."""
-    if isinstance(converter.scale_firing_rates, Mapping):
-        for key in converter.scale_firing_rates:
-            layer = _layer(key, converter.graph)
-            calls = walk(converter.graph.by_layer[layer])
-            if not any(call.layer in converter.scales for call in calls):
-                warn(
-                    f"scale_firing_rates names layer {layer.name!r}, which has no "
-                    "neurons. Name the layer that holds the activation."
+def check_sharing(graph: Graph) -> None:
+    """Refuse trainable weights that two layers share: each would get its own copy."""
+    owners: dict[int, keras.Layer] = {}
+    for layer, calls in graph.by_layer.items():
+        for weight in () if calls[0].body else getattr(layer, "trainable_weights", ()):
+            if (first := owners.setdefault(id(weight), layer)) is not layer:
+                raise ValueError(
+                    f"Layers {first.name!r} and {layer.name!r} share the weight "
+                    f"{weight.path!r}, and Nengo objects cannot. Use "
+                    "split_shared_weights=True to give each its own copy."
                 )
+
+
+def warn_of_idle_layers(
+    scales: object, graph: Graph, scaled: Container[keras.Operation]
+) -> None:
+    """Warn of each layer that ``scale_firing_rates`` names and that has no neurons."""
+    for key in scales if isinstance(scales, Mapping) else ():
+        layer = _layer(key, graph)
+        if not any(call.layer in scaled for call in walk(graph.by_layer[layer])):
+            warn(
+                f"scale_firing_rates names layer {layer.name!r}, which has no "
+                "neurons. Name the layer that holds the activation."
+            )

@@ -5,7 +5,18 @@ import math
 import keras
 import numpy as np
 
-from nengo_dl.converter.graph import Call, Shape
+from nengo_dl._support.copying import sublayers
+from nengo_dl.converter.graph import LayerCall, Shape
+
+_ACROSS_AXIS_1 = (
+    keras.layers.RNN,
+    keras.layers.Attention,
+    keras.layers.MultiHeadAttention,
+    keras.layers.GroupQueryAttention,
+    keras.layers.GroupNormalization,
+)
+# Each example of a trial is drawn from one of these ranges.
+_RANGES = np.array([(0, 2), (-2, 0), (-1, 1), (0, 1e3), (-1e3, 0), (-30, 30)])
 
 
 def step_shape(shape: Shape, timed: bool) -> Shape:
@@ -18,7 +29,7 @@ def step_size(shape: Shape, timed: bool) -> int:
     return math.prod(step_shape(shape, timed))
 
 
-def check_stepwise(call: Call) -> None:
+def check_stepwise(call: LayerCall) -> None:
     """Refuse a layer of a temporal model whose result at a step needs other steps."""
     if call.timed and not _is_stepwise(call):
         raise TypeError(
@@ -28,28 +39,80 @@ def check_stepwise(call: Call) -> None:
         )
 
 
-def _is_stepwise(call: Call) -> bool:
-    """Try it: giving step 0 the input of step 1 must do the same to the output."""
+def _is_stepwise(call: LayerCall) -> bool:
     shapes = call.shapes_in + call.shapes_out
     if any(len(shape) < 2 or None in shape[2:] for shape in shapes):
         return False
     if len({shape[1] for shape in shapes} - {None}) > 1:
         return False
-    steps = call.shapes_in[0][1] or 16
-    if steps == 1:
+    if call.shapes_in[0][1] == 1:
         return True
-    rng = np.random.RandomState(0)
-    data = [rng.uniform(0, 2, (2, steps, *shape[2:])) for shape in call.shapes_in]
-    order = [1, *range(1, steps)]
-    plain, changed = _run(call, data), _run(call, [x[:, order] for x in data])
+    return not _is_set_across_time(call.layer, call.shapes_in[0]) and _passes(call)
+
+
+def _is_set_across_time(layer: keras.Operation, shape: Shape) -> bool:
+    """Whether the settings of a layer, or of one in it, span axis 1 of its input."""
+    if isinstance(layer, _ACROSS_AXIS_1):
+        return True
+    if (
+        not isinstance(layer, keras.Layer)
+        or type(layer) is keras.layers.TimeDistributed
+    ):
+        return False
+    if any(cls.__module__.startswith("keras.") for cls in _own_classes(layer)):
+        if _has_window_or_axis_on_time(layer, len(shape)):
+            return True
+    for inner in sublayers(layer):
+        built = (inner.get_build_config() or {}).get("input_shape") or shape
+        if built[1:2] and built[1] == shape[1] and _is_set_across_time(inner, built):
+            return True
+    return False
+
+
+def _own_classes(layer: keras.Layer) -> set[type]:
+    return set(type(layer).__mro__) - set(keras.Model.__mro__)
+
+
+def _has_window_or_axis_on_time(layer: keras.Layer, rank: int) -> bool:
+    window = getattr(layer, "kernel_size", None) or getattr(layer, "pool_size", None)
+    if window and getattr(layer, "data_format", None) == "channels_first":
+        return bool(layer.weights)  # time is the channels
+    if window:
+        return np.ravel(window)[0] > 1 or np.ravel(getattr(layer, "strides", 1))[0] > 1
+    axes = keras.tree.flatten(getattr(layer, "axis", None))
+    return any(axis is not None and axis % rank == 1 for axis in axes)
+
+
+def _passes(call: LayerCall) -> bool:
+    """
+    Try the code, which has no settings to read.
+
+    Moving the steps about must do the same to the output, and a NaN at one step must
+    leave the others alone: it gets through a weight of zero, where a number does not.
+    """
+    steps, rng = call.shapes_in[0][1] or 16, np.random.RandomState(0)
+    data = []
+    for value, shape in zip(call.inputs, call.shapes_in, strict=True):
+        ranges = _RANGES if "float" in value.dtype else _RANGES[[0] * len(_RANGES)]
+        data.append(np.array([rng.uniform(*r, (steps, *shape[2:])) for r in ranges]))
+    order, middle = np.r_[1, np.arange(steps - 1)[::-1]], steps // 2
+    spoiled = [x.copy() for x in data]
+    for value, x in zip(call.inputs, spoiled, strict=True):
+        x[:, middle] = np.nan if "float" in value.dtype else 0
+    others = np.arange(steps) != middle
+    runs = [call.infer(x) for x in (data, [x[:, order] for x in data], spoiled)]
     return all(
-        y.shape[1] == steps and np.allclose(y[:, order], z, 1e-3, 1e-5, equal_nan=True)
-        for y, z in zip(plain, changed, strict=True)
+        y.shape[1] == steps
+        and _same(y[:, order], moved)
+        and _same(y[:, others], beside[:, others])
+        for y, moved, beside in zip(*runs, strict=True)
     )
 
 
-def _run(call: Call, data: list[np.ndarray]) -> list[np.ndarray]:
-    tensors = [
-        keras.ops.cast(x, v.dtype) for x, v in zip(data, call.inputs, strict=True)
-    ]
-    return [keras.ops.convert_to_numpy(y) for y in call.infer(tensors)]
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equal but for rounding, which goes by the size of each example."""
+    sizes = [np.abs(x[np.isfinite(x)], dtype=float).max(initial=1) for x in a]
+    return all(
+        np.allclose(x, y, 1e-3, 1e-5 * size, equal_nan=True)
+        for x, y, size in zip(a, b, sizes, strict=True)
+    )

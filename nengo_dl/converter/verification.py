@@ -6,17 +6,18 @@ from typing import Any
 import keras
 import numpy as np
 
-import nengo_dl
 from nengo_dl._support.messages import brief
 from nengo_dl.converter import options
+from nengo_dl.converter.conversion import Conversion
 from nengo_dl.converter.graph import functional
 from nengo_dl.converter.samples import checked_samples
+from nengo_dl.simulator import Simulator
 
 _EXAMPLES, _STEPS, _EPOCHS, _LEARNING_RATE = 2, 10, 3, 0.1
 
 
 def verify(
-    converter: Any, training: bool, inputs: Any, atol: float, rtol: float
+    converter: Conversion, training: bool, inputs: Any, atol: float, rtol: float
 ) -> bool:
     """See `Converter.verify`."""
     model, timed = functional(converter.model), converter.temporal_model
@@ -40,9 +41,10 @@ def verify(
     probes = [converter.outputs[tensor] for tensor in model.outputs]
 
     net = converter.net
-    with nengo_dl.Simulator(net, minibatch_size=lead[0], progress_bar=False) as sim:
+    with Simulator(net, minibatch_size=lead[0], progress_bar=False) as sim:
         if training:
             _compare_counts(model, sim)
+        if training and model.trainable_weights:
             _train_both(model, shaped, sim, feed, probes)
         got = sim.predict(feed, verbose=0)
     for name, probe, expected in zip(
@@ -60,11 +62,11 @@ def _default_shape(tensor: Any) -> list[int]:
 
 def _predict(model: keras.Model, inputs: list[np.ndarray]) -> list[np.ndarray]:
     with keras.StatelessScope():
-        results = keras.tree.flatten(model(inputs))
+        results = keras.tree.flatten(model(inputs, training=False))
     return [keras.ops.convert_to_numpy(y) for y in results]
 
 
-def _compare_counts(model: keras.Model, sim: Any) -> None:
+def _compare_counts(model: keras.Model, sim: Simulator) -> None:
     theirs, ours = (
         sum(math.prod(w.shape) for w in x.trainable_weights)
         for x in (model, sim.keras_model)
@@ -76,7 +78,9 @@ def _compare_counts(model: keras.Model, sim: Any) -> None:
         )
 
 
-def _train_both(model: Any, shaped: Any, sim: Any, feed: Any, probes: Any) -> None:
+def _train_both(
+    model: Any, shaped: Any, sim: Simulator, feed: Any, probes: Any
+) -> None:
     count, steps, _ = next(iter(feed.values())).shape
     targets = [np.ones_like(y) for y in _predict(model, shaped)]
     model.compile(keras.optimizers.SGD(_LEARNING_RATE), loss=["mse"] * len(targets))
@@ -88,7 +92,7 @@ def _train_both(model: Any, shaped: Any, sim: Any, feed: Any, probes: Any) -> No
 
 
 def _compare(
-    converter: Any, name: str, got: Any, expected: Any, atol: float, rtol: float
+    converter: Conversion, name: str, got: Any, expected: Any, atol: float, rtol: float
 ) -> None:
     # An entry near zero is a sum of larger terms, and carries their rounding error.
     allowed = atol + rtol * np.max(np.abs(expected))

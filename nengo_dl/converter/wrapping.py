@@ -1,7 +1,7 @@
 """Keras layers and operations in the form that a TensorNode runs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,28 +9,47 @@ import keras
 import numpy as np
 from keras import ops
 
-from nengo_dl._support.copying import blank_copy
-from nengo_dl.converter.graph import Slot, apply
+from nengo_dl._support.copying import full_copy
+from nengo_dl.converter.graph import Arguments, InputSlot, apply, infer
 
 
-def trained_copy(layer: Any, build: Callable[[Any], Any]) -> Any:
-    """A copy of ``layer`` with equal weights; ``build`` calls the copy symbolically."""
+def trained_copy(
+    layer: keras.Operation, arguments: Arguments, specs: Sequence[keras.KerasTensor]
+) -> keras.Operation:
+    """A copy of ``layer`` that shares no weights with it, and gives its results."""
     if not getattr(layer, "variables", None):
         return layer  # nothing that a simulator could change
     try:
-        copy = blank_copy(layer)
-        build(copy)
-        copy.set_weights(layer.get_weights())
+        copy = full_copy(layer, lambda blank: apply(blank, arguments, list(specs)))
+        _compare(layer, copy, arguments, specs)
     except Exception as error:
         raise TypeError(
             f"Layer {layer.name!r} has no native form and could not be copied into a "
             "TensorNode. Give its class a get_config that returns the constructor's "
-            f"arguments. The cause: {type(error).__name__}: {error}"
+            "arguments, and keep what it draws or learns in weights or arrays. The "
+            f"cause: {type(error).__name__}: {error}"
         ) from error
-    for ours, theirs in zip(copy.weights, layer.weights, strict=True):
-        if ours.trainable != theirs.trainable:
-            ours.trainable = theirs.trainable
     return copy
+
+
+def _compare(
+    layer: keras.Layer,
+    copy: keras.Layer,
+    arguments: Arguments,
+    specs: Sequence[keras.KerasTensor],
+) -> None:
+    rng = np.random.RandomState(0)
+    data = [rng.uniform(-1, 2, [n or 3 for n in spec.shape]) for spec in specs]
+    inference = arguments[0], arguments[1] | {"training": False}
+
+    def same_as_layer(other: keras.Layer) -> bool:
+        results = (infer(x, inference, data, specs) for x in (layer, other))
+        pairs = zip(*results, strict=True)
+        return all(np.allclose(y, z, equal_nan=True) for y, z in pairs)
+
+    # A layer that is random outside training may not even equal itself.
+    if not same_as_layer(copy) and same_as_layer(layer):
+        raise ValueError("The copy gives other results.")
 
 
 @dataclass(frozen=True)
@@ -78,7 +97,7 @@ class FlatCall(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, in a form that Keras can save."""
         arguments = keras.tree.map_structure(
-            lambda x: f"<input {x.index}>" if isinstance(x, Slot) else x,
+            lambda x: f"<input {x.index}>" if isinstance(x, InputSlot) else x,
             self.signature.arguments,
         )
         signature = asdict(self.signature) | {"arguments": arguments}
@@ -92,7 +111,7 @@ class FlatCall(keras.Layer):
         load = keras.saving.deserialize_keras_object
         operation = load(config.pop("operation"))
         signature = load(config.pop("signature"))
-        slots = {f"<input {i}>": Slot(i) for i in range(len(signature["shapes"]))}
+        slots = {f"<input {i}>": InputSlot(i) for i in range(len(signature["shapes"]))}
         signature["arguments"] = keras.tree.map_structure(
             lambda x: slots.get(x, x) if isinstance(x, str) else x,
             signature["arguments"],

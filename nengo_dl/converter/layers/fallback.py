@@ -7,8 +7,8 @@ import keras
 import nengo
 import numpy as np
 
-from nengo_dl.converter.base import LayerConverter, Verdict, register
-from nengo_dl.converter.graph import Call, Slot
+from nengo_dl.converter.base import LayerConverter, Verdict, Workshop, register
+from nengo_dl.converter.graph import InputSlot, LayerCall
 from nengo_dl.converter.temporal import check_stepwise, step_shape, step_size
 from nengo_dl.converter.wrapping import FlatCall, Signature, trained_copy
 from nengo_dl.tensor_node import TensorNode
@@ -34,7 +34,7 @@ class ConvertTimeDistributed(LayerConverter):
     stepwise = False
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         if not all(call.timed for call in converter.graph.by_layer.get(layer, ())):
             return False, "it needs temporal_model=True, and there is one time axis"
         return super().convertible(layer, converter)
@@ -69,9 +69,9 @@ class ConvertFallback(LayerConverter):
     @functools.cached_property
     def _copy(self) -> Any:
         call = self.calls[0]
-        return trained_copy(self.layer, lambda copy: call.apply(copy, call.specs()))
+        return trained_copy(self.layer, call.arguments, call.specs())
 
-    def _is_simple(self, call: Call) -> bool:
+    def _is_simple(self, call: LayerCall) -> bool:
         """Whether the layer itself has the form that a TensorNode calls."""
         values = call.inputs + call.outputs
         return (
@@ -112,12 +112,12 @@ class ConvertFallback(LayerConverter):
         return node
 
 
-def _takes_one_tensor(call: Call) -> bool:
+def _takes_one_tensor(call: LayerCall) -> bool:
     args, kwargs = call.arguments
-    return len(args) == 1 and isinstance(args[0], Slot) and not kwargs
+    return len(args) == 1 and isinstance(args[0], InputSlot) and not kwargs
 
 
-def _is_recurrent(call: Call) -> bool:
+def _is_recurrent(call: LayerCall) -> bool:
     """Whether it is an RNN of a temporal model, whose cell the simulation can step."""
     layer = call.layer
     if not (call.timed and isinstance(layer, keras.layers.RNN)):
@@ -132,6 +132,6 @@ def _is_recurrent(call: Call) -> bool:
     )
 
 
-def _spans(shapes: Any, call: Call) -> list[slice]:
+def _spans(shapes: Any, call: LayerCall) -> list[slice]:
     ends = np.cumsum([0] + [step_size(shape, call.timed) for shape in shapes]).tolist()
     return list(map(slice, ends[:-1], ends[1:]))

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from nengo_dl.converter.base import Verdict, register
+from nengo_dl.converter.base import Verdict, Workshop, register
 from nengo_dl.converter.layers.native import NativeConverter, pick
 
 
@@ -51,7 +51,7 @@ def _operation_class(function: Any) -> type:
     return type(keras.Function([x, y], function(x, y)).operations[-1])
 
 
-def _between_tensors(layer: Any, converter: Any) -> Verdict:
+def _between_tensors(layer: Any, converter: Workshop) -> Verdict:
     for call in converter.graph.by_layer.get(layer, ()):
         if len(call.inputs) != 2 or len({len(x) for x in call.shapes_in}) != 1:
             return False, "it is native only between two tensors of one rank"
@@ -77,7 +77,7 @@ class ConvertConcatenate(NativeConverter):
     """Each input goes to its own places in the output."""
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         for call in converter.graph.by_layer.get(layer, ()):
             if layer.axis % len(call.shapes_out[0]) == 0:
                 raise TypeError(

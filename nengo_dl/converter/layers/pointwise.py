@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from nengo_dl.converter.base import Verdict, register, spellings
+from nengo_dl.converter.base import Verdict, Workshop, register, spellings
 from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
 from nengo_dl.neurons import LeakyReLU
 
@@ -91,7 +91,7 @@ class ConvertNormalization(ConvertAffine):
         return 1 / deviation, -mean / deviation
 
 
-def _outside_training(layer: Any, converter: Any, fixed: bool) -> Verdict:
+def _outside_training(layer: Any, converter: Workshop, fixed: bool) -> Verdict:
     """Whether the layer will only ever act as it does in inference."""
     modes = {call.training for call in converter.graph.by_layer.get(layer, ())}
     if True in modes:
@@ -106,7 +106,7 @@ class ConvertBatchNormalization(ConvertAffine):
     """The scale and shift that the moving statistics give."""
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         # Keras runs a frozen one on its moving statistics whatever the mode.
         native, reason = _outside_training(layer, converter, fixed=False)
         if native or not layer.trainable:
@@ -142,7 +142,7 @@ class ConvertDropout(ConvertIdentity):
     """Outside training, these layers do nothing."""
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         calls = converter.graph.by_layer.get(layer, ())
         off = all(call.training is False for call in calls)
         verdict = _outside_training(layer, converter, fixed=off)

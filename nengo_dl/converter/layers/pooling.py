@@ -6,7 +6,7 @@ from typing import Any
 import nengo
 import numpy as np
 
-from nengo_dl.converter.base import Verdict, register
+from nengo_dl.converter.base import Verdict, Workshop, register
 from nengo_dl.converter.layers.native import NativeConverter, family
 
 
@@ -37,7 +37,7 @@ class ConvertMaxPool(ConvertAvgPool):
     """The average in place of the maximum, if the user accepts that."""
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         if not converter.max_to_avg_pool:
             return False, "a maximum is not linear (max_to_avg_pool=True averages)"
         return super().convertible(layer, converter)

@@ -7,7 +7,7 @@ import keras
 import nengo
 import numpy as np
 
-from nengo_dl.converter.base import Verdict, register
+from nengo_dl.converter.base import Verdict, Workshop, register
 from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
 
 
@@ -154,7 +154,7 @@ class ConvertConvTranspose(ConvertWeighted):
     """A ``nengo.ConvolutionTranspose``."""
 
     @classmethod
-    def convertible(cls, layer: Any, converter: Any) -> Verdict:
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         for call in converter.graph.by_layer.get(layer, ()):
             if not _inverts(layer, call.shapes_in[0], call.shapes_out[0]):
                 return False, (
