@@ -8,6 +8,7 @@ from nengo.builder.neurons import SimNeurons
 from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 from nengo.exceptions import BuildError
+from nengo.params import FrozenObject, iter_params
 
 from nengo_dl._support.messages import warn
 from nengo_dl.models import registry
@@ -18,21 +19,31 @@ from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.usage import Usage, declared_writes
 
 
-def may_share_state(op: Operator | None) -> bool:
-    """Whether an operator runs a user's node, which may talk to others in Python."""
-    if isinstance(op, SimProcess):
-        return op.mode == "set" and not type(op.process).__module__.startswith("nengo.")
-    return isinstance(op, SimPyFunc)
-
-
-def is_closed_loop(circuit: Circuit) -> bool:
-    """Whether a user's function has inputs, so that no node may be called ahead."""
-    return any(
-        op.x is not None
-        if isinstance(op, SimPyFunc)
-        else may_share_state(op) and len(op.reads) > 1
-        for op in circuit.operators
+def _is_users(thing: object) -> bool:
+    """Whether a process, or a part of one, is or holds code that is not Nengo's."""
+    if isinstance(thing, dict):
+        return any(map(_is_users, thing.values()))
+    if not isinstance(thing, FrozenObject):
+        return callable(thing)
+    return not type(thing).__module__.startswith("nengo.") or any(
+        _is_users(getattr(thing, name)) for name in iter_params(thing)
     )
+
+
+def may_share_state(op: Operator | None) -> bool:
+    """Whether an operator with no input runs a user's code, which may share state."""
+    return _is_users(op.process) if isinstance(op, SimProcess) else op is not None
+
+
+def runs_ahead(op: Any) -> bool:
+    """Whether an operator is a process that can be run many steps at a time."""
+    return type(op) is SimProcess and op.input is None and not is_compiled(op)
+
+
+def is_compiled(op: Operator) -> bool:
+    """Whether an operator is a TensorNode's, or has a kernel that a user registered."""
+    subject = registry.subject(op)
+    return bool(registry.is_tensor_node(op) or registry.kernel_for(type(subject)))
 
 
 def add_call(flow: Flow, call: kinds.Call, family: int | None = None) -> list[Affine]:
@@ -73,11 +84,6 @@ def _call_to(
     writes = list(declared_writes(op))
     if cls is kinds.Host and usage is not None:
         writes += changed_in_place(op, usage)
-        # What floats cannot hold stays with the Python code, if nothing else needs it.
-        kept = {
-            s for s in op.all_signals if s.dtype.kind == "c" and usage.is_private(op, s)
-        }
-        reads, writes = ([s for s in some if s not in kept] for some in (reads, writes))
     return cls(op, tuple(dict.fromkeys(reads)), tuple(dict.fromkeys(writes)))
 
 
@@ -89,11 +95,14 @@ def kind_of(batch: Sequence[Unit], circuit: Circuit) -> kinds.Kind:
     return _call_to(merging.merged(ops) if len(ops) > 1 else ops[0], kind.call, circuit)
 
 
-def read_call(flow: Flow, op: Any, family: int | None = None) -> None:
-    """Add an operator that has no built-in kernel."""
-    circuit, subject = flow.circuit, registry.subject(op)
-    compiled = registry.is_tensor_node(op) or registry.kernel_for(type(subject))
-    if not compiled and type(op) is SimProcess and op.input is None:
+def read_call(flow: Flow, op: Any, family: int | None, closed_loop: bool) -> None:
+    """
+    Add an operator that has no built-in kernel.
+
+    In a ``closed_loop``, some operator is called in Python at every step.
+    """
+    circuit, subject, compiled = flow.circuit, registry.subject(op), is_compiled(op)
+    if runs_ahead(op) and not (closed_loop and may_share_state(op)):
         (value,) = add_call(flow, kinds.Noise(op, (), (op.output,)))
         (flow.increment if op.mode == "inc" else flow.write)(op.output, value)
         return

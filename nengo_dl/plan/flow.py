@@ -174,9 +174,8 @@ class Flow:
             what = "sparse" if signal.sparse else f"of type {signal.dtype}"
             raise BuildError(
                 f"{signal} is {what}, and only dense real values can pass between "
-                "operators or be probed. Keep a complex value in two real signals, or "
-                "as the state of one operator, and multiply by a sparse matrix with "
-                "SparseDotInc."
+                "operators, or from step to step. Keep a complex value as two real "
+                "ones, and multiply by a sparse matrix with SparseDotInc."
             )
         parts = self._parts_of(base)
         value = Affine.sum(base.size, parts)
@@ -236,7 +235,7 @@ class Flow:
                 self._parts[base] = [self.values(parameter)]
             else:
                 unit = self._holds[base] = self.hold(self.state(base))
-                unit.essential = base in self.parameters
+                unit.essential = True
                 self.kept[base] = unit.outputs["y"]
                 self._parts[base] = [unit.outputs["y"].value]
         return self._parts[base]

@@ -58,7 +58,9 @@ def _voja(flow: Flow, op: Any) -> Change:
     gate = flow.take(flow.read(op.learning_signal), np.zeros(post.size, int))
     rate = flow.multiply(_scaled(flow, op.learning_rate * flow.circuit.dt, gate), post)
     pre = flow.read(op.pre_decoded)
-    return Change(_scaled(flow, op.scale, rate), pre, _scaled(flow, -1, rate))
+    drawn = flow.circuit.scales.get(op)
+    scale = flow.constant(op.scale, post.size) if drawn is None else flow.values(drawn)
+    return Change(flow.multiply(scale, rate), pre, _scaled(flow, -1, rate))
 
 
 def _rls(flow: Flow, op: Any) -> Change:

@@ -57,6 +57,11 @@ class _Reader:
             for cls in set(map(type, circuit.operators))
         }
         self.opaque = {op for op in circuit.operators if not self._understands(op)}
+        stepped = self.opaque.difference(source.operator for source in circuit.inputs)
+        #: Whether Python is called at every step, so that no user's code may run ahead.
+        self.closed_loop = not all(
+            calls.is_compiled(op) or calls.runs_ahead(op) for op in stepped
+        )
         in_place = (calls.changed_in_place(op, flow.usage) for op in self.opaque)
         self.learning = Learning(flow, {s.base for some in in_place for s in some})
 
@@ -71,7 +76,7 @@ class _Reader:
             elif op in skipped:
                 continue
             elif op in self.opaque:
-                calls.read_call(flow, op, self.families.get(op))
+                calls.read_call(flow, op, self.families.get(op), self.closed_loop)
             else:
                 self.readers[self._known[type(op)]](op)
         updated = {op.output for op in self.synapses}
@@ -126,7 +131,7 @@ class _Reader:
             self.flow.feeds.append(self.flow.port(source.size))
             if source.signal is not None:
                 self.flow.write(source.signal, self.flow.feeds[-1].value)
-        if not calls.is_closed_loop(self.circuit):
+        if not self.closed_loop:
             return set()
         operators = (source.operator for source in self.circuit.inputs)
         return set(filter(calls.may_share_state, operators))
