@@ -21,7 +21,7 @@ def import_emulator() -> ModuleType:
 
     def copy_if_needed(*args: Any, copy: Any = True, **kwargs: Any) -> Any:
         # That is what the emulator means by copy=False, as NumPy 1 did.
-        return array(*args, copy=copy or None, **kwargs)
+        return array(*args, copy=None if copy is False else copy, **kwargs)
 
     if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
         np.array = copy_if_needed

@@ -108,13 +108,13 @@ def test_the_first_layer_and_a_softmax_head_stay_on_the_host(emulator, tmp_path,
         connect(first, second, rng.uniform(0, 0.5, (6, 8)), 0.005)
         connect(internal_node([0.4], "bias"), second, np.ones((6, 1)), 0.005)
         head = nengo_dl.Layer(keras.layers.Softmax())
-        nengo.Probe(head(second, shape_in=(2, 3), synapse=0.01))
+        nengo.Probe(head(second, shape_in=(2, 3), synapse=0.1))
     with nengo_dl.Simulator(net) as sim:
-        x = rng.uniform(size=(1, 1, 18)).repeat(100, axis=1)
+        x = rng.uniform(size=(1, 1, 18)).repeat(500, axis=1)
         result = sim.export(tmp_path / "n", "loihi", emulator=emulator, sample=x)
     loaded = pickle.loads(result.path.read_bytes())
     assert [e.label for e in loaded.ensembles if loaded.config[e].on_chip] == ["b"]
-    assert result.error < 0.02 and np.allclose(loaded.ensembles[1].bias, 40)
+    assert result.error < 0.02 and np.allclose(loaded.ensembles[-1].bias, 40)
 
 
 SCRIPT = Path(loihi.__file__).with_name("emulator_script.py")
