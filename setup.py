@@ -12,8 +12,9 @@ FEATURES = {
     "plots": ["matplotlib>=3.9"],
     "tensorboard": ["tensorboard>=2.20"],
     "litert": ["ai-edge-litert>=2.4.1"],
-    "onnx": ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"],
+    "onnx": ["onnx>=1.17", "onnxruntime>=1.21.1", "tf2onnx>=1.17"],
     "loihi": ["nengo-loihi>=1.1.0"],
+    "dask": ["distributed>=2024.1"],
     "nir": ["nir>=1.0.8"],
 }
 EXAMPLES = [
@@ -61,7 +62,8 @@ setup(
         "cloudpickle>=3.0",
         "keras>=3.16",
         "nengo>=4.1",
-        "numba>=0.61.2",
+        "llvmlite>=0.45",
+        "loky>=3.4",
         "numpy>=2.0",
         "progressbar2>=4.4",
         "psutil>=5.9",

@@ -117,9 +117,6 @@ class He(VarianceScaling):
             NumberParam("scale").coerce(self, scale) ** 2, "fan_in", distribution
         )
 
-    @property
-    def _argreprs(self) -> list[str]:
-        return [
-            f"scale={math.sqrt(self.scale):g}",
-            f"distribution={self.distribution!r}",
-        ]
+    def __repr__(self) -> str:
+        shown = f"scale={math.sqrt(self.scale):g}, distribution={self.distribution!r}"
+        return f"{type(self).__name__}({shown})"

@@ -72,7 +72,7 @@ def _prepare(cls: type, neuron_type: Any, dt: Any, J: Any) -> tuple[Any, Any]:
     return builder, signals.dt
 
 
-def _adapt(cls: type) -> registry.Kernel:
+def _adapt(cls: type) -> registry.UserKernel:
     def step(neuron_type: Any, dt: Any, J: Any, **state: Any) -> tuple[Any, Any]:
         builder, dt = _prepare(cls, neuron_type, dt, J)
         result = builder.step(J, dt, **state)
@@ -94,10 +94,10 @@ def _adapt(cls: type) -> registry.Kernel:
         state = {name: keras.ops.zeros_like(J) for name in neuron_type.state}
         return builder.training_step(J, dt, **state)
 
-    return registry.Kernel(step, rate if cls.spiking else None)  # type: ignore[attr-defined]
+    return registry.UserKernel(step, rate if cls.spiking else None)  # type: ignore[attr-defined]
 
 
-def _find(neuron_class: type) -> registry.Kernel | None:
+def _find(neuron_class: type) -> registry.UserKernel | None:
     cls = SimNeuronsBuilder.TF_NEURON_IMPL.get(neuron_class)
     # nengo-loihi writes entries that are not ours, and that raise when they are used.
     if isinstance(cls, type) and issubclass(cls, TFNeuronBuilder):

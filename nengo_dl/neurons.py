@@ -3,13 +3,14 @@
 from typing import Any
 
 import nengo
-import numpy as np
 from nengo.params import NumberParam
+
+from nengo_dl.models import Defined, lif, rectified
 
 __all__ = ["LeakyReLU", "SoftLIFRate", "SpikingLeakyReLU"]
 
 
-class SoftLIFRate(nengo.LIFRate):
+class SoftLIFRate(Defined, nengo.LIFRate, model=lif.SOFT_LIF_RATE):
     """
     The LIF rate curve with its corner rounded off, so that its slope is bounded.
 
@@ -31,35 +32,16 @@ class SoftLIFRate(nengo.LIFRate):
         super().__init__(**lif_args)
         self.sigma = sigma
 
-    @property
-    def _argreprs(self) -> list[str]:
-        shown = [] if self.sigma == 1 else [f"sigma={self.sigma!r}"]
+    def __repr__(self) -> str:
         plain = nengo.LIFRate(
             self.tau_rc, self.tau_ref, self.amplitude, self.initial_state
         )
-        return shown + plain._argreprs
-
-    def rates(self, x: Any, gain: Any, bias: Any) -> np.ndarray:
-        """The output for the represented values ``x``."""
-        return self._rate(self.current(x, gain, bias))
-
-    def step(self, dt: float, J: np.ndarray, output: np.ndarray) -> None:
-        """Write the rates for the current ``J`` into ``output``."""
-        output[...] = self._rate(J)
-
-    def _rate(self, J: np.ndarray) -> np.ndarray:
-        x = (J - 1) / self.sigma
-        # Far below threshold z underflows, but ln(z / sigma) is then just x.
-        log_softplus = np.where(x < -35, x, np.log(np.logaddexp(0, np.maximum(x, -35))))
-        log_z = log_softplus + np.log(self.sigma)
-        return self.amplitude / (self.tau_ref + self.tau_rc * np.logaddexp(0, -log_z))
+        sigma = "" if self.sigma == 1 else f"sigma={self.sigma!r}"
+        shown = filter(None, [sigma, repr(plain).removeprefix("LIFRate(")[:-1]])
+        return f"{type(self).__name__}({', '.join(shown)})"
 
 
-def _leak(J: np.ndarray, negative_slope: float) -> np.ndarray:
-    return np.where(J < 0, negative_slope * J, J)
-
-
-class LeakyReLU(nengo.RectifiedLinear):
+class LeakyReLU(Defined, nengo.RectifiedLinear, model=rectified.LEAKY_RELU):
     """
     A rectifier that lets part of a negative current through.
 
@@ -76,12 +58,12 @@ class LeakyReLU(nengo.RectifiedLinear):
         super().__init__(amplitude=amplitude, **kwargs)
         self.negative_slope = negative_slope
 
-    def step(self, dt: float, J: np.ndarray, output: np.ndarray) -> None:
-        """Write the rates for the current ``J`` into ``output``."""
-        output[...] = self.amplitude * _leak(J, self.negative_slope)
+    rates = nengo.RectifiedLinear.rates  # which follows a subclass's step
 
 
-class SpikingLeakyReLU(nengo.SpikingRectifiedLinear):
+class SpikingLeakyReLU(
+    Defined, nengo.SpikingRectifiedLinear, model=rectified.SPIKING_LEAKY_RELU
+):
     """
     Spikes whose average is ``LeakyReLU``: they may be negative, and several to a step.
 
@@ -97,16 +79,3 @@ class SpikingLeakyReLU(nengo.SpikingRectifiedLinear):
     ) -> None:
         super().__init__(amplitude=amplitude, **kwargs)
         self.negative_slope = negative_slope
-
-    def rates(self, x: Any, gain: Any, bias: Any) -> np.ndarray:
-        """The average output for the represented values ``x``."""
-        return self.amplitude * _leak(self.current(x, gain, bias), self.negative_slope)
-
-    def step(
-        self, dt: float, J: np.ndarray, output: np.ndarray, voltage: np.ndarray
-    ) -> None:
-        """Advance ``voltage`` by one step, and write the spikes into ``output``."""
-        voltage += _leak(J, self.negative_slope) * dt
-        spikes = np.trunc(voltage)
-        voltage -= spikes
-        output[...] = (self.amplitude / dt) * spikes

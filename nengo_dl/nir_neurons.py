@@ -2,19 +2,20 @@
 
 from typing import Any
 
-import nengo
 import numpy as np
 from nengo.dists import Choice
 from nengo.exceptions import ValidationError
 from nengo.params import NdarrayParam, NumberParam
 
-from nengo_dl.models import whole_steps
-from nengo_dl.models.registry import register_kernel
+from nengo_dl.expr import Formula
+from nengo_dl.expr.numpy import evaluate
+from nengo_dl.models import Defined, nir
+from nengo_dl.models.definition import Constants
 
 __all__ = ["NirIF", "NirLIF"]
 
 
-class _WholeSteps(nengo.neurons.NeuronType):
+class _WholeSteps(Defined):
     """Starts at 0, fires at ``v > 1``, at most once a step, and resets to 0."""
 
     state = {"voltage": Choice([0])}
@@ -29,10 +30,6 @@ class _WholeSteps(nengo.neurons.NeuronType):
         self.amplitude = amplitude
         self.dt = dt
 
-    def _change(self, J: Any, voltage: Any) -> Any:
-        """How far the voltage moves in one step."""
-        raise NotImplementedError
-
     def _period(self, J: np.ndarray) -> np.ndarray:
         """The seconds from reset to threshold, before rounding; infinite if silent."""
         raise NotImplementedError
@@ -40,15 +37,6 @@ class _WholeSteps(nengo.neurons.NeuronType):
     def _current(self, period: Any) -> np.ndarray:
         """The inverse of ``_period``."""
         raise NotImplementedError
-
-    def _check_dt(self, dt: float) -> None:
-        if abs(dt - self.dt) > 1e-6 * dt:
-            raise ValidationError(
-                f"expected a simulator with dt={self.dt}, got dt={dt}. This type's "
-                "rates depend on the step: give both the same dt.",
-                attr="dt",
-                obj=self,
-            )
 
     def gain_bias(self, max_rates: Any, intercepts: Any) -> tuple[Any, Any]:
         """The gains and biases for these tuning curves, to within one step's period."""
@@ -72,23 +60,8 @@ class _WholeSteps(nengo.neurons.NeuronType):
             intercepts = (self._current(np.inf) - bias) / gain
         return 1 / (self._period(gain + bias) + self.dt / 2), intercepts
 
-    def rates(self, x: Any, gain: Any, bias: Any) -> np.ndarray:
-        """The average output for the represented values ``x``: a staircase."""
-        steps = np.ceil(self._period(self.current(x, gain, bias)) / self.dt)
-        return self.amplitude / (self.dt * np.maximum(steps, 1))
 
-    def step(
-        self, dt: float, J: np.ndarray, output: np.ndarray, voltage: np.ndarray
-    ) -> None:
-        """Advance ``voltage`` by one step, and write the spikes into ``output``."""
-        self._check_dt(dt)
-        voltage += self._change(J, voltage)
-        fired = voltage > 1
-        output[...] = fired * (self.amplitude / dt)
-        voltage[fired] = 0
-
-
-class NirIF(_WholeSteps):
+class NirIF(_WholeSteps, model=nir.IF):
     """
     NIR's neuron without a leak: ``v' = J``, with a spike and ``v = 0`` at ``v > 1``.
 
@@ -101,9 +74,6 @@ class NirIF(_WholeSteps):
     ) -> None:
         super().__init__(amplitude, dt, initial_state)
 
-    def _change(self, J: Any, voltage: Any) -> Any:
-        return J * self.dt
-
     def _period(self, J: np.ndarray) -> np.ndarray:
         return np.divide(1.0, J, out=np.full(J.shape, np.inf), where=J > 0)
 
@@ -111,7 +81,7 @@ class NirIF(_WholeSteps):
         return 1 / np.asarray(period)
 
 
-class NirLIF(_WholeSteps):
+class NirLIF(_WholeSteps, model=nir.LIF):
     """
     NIR's leaky neuron: ``tau_rc v' = J - v``, with a spike and ``v = 0`` at ``v > 1``.
 
@@ -149,18 +119,15 @@ class NirLIF(_WholeSteps):
                 obj=self,
             )
 
-    @property
-    def _argreprs(self) -> list[str]:
+    def __repr__(self) -> str:
         with np.printoptions(threshold=4, edgeitems=2):
-            return [f"tau_rc={self.tau_rc}", f"amplitude={self.amplitude}"]
+            shown = f"tau_rc={self.tau_rc}, amplitude={self.amplitude}"
+        return f"{type(self).__name__}({shown})"
 
     @property
     def _tau(self) -> np.ndarray:
-        """The time constant of the exponential that the Euler steps lie on."""
-        return -self.dt / np.log1p(-np.minimum(self.dt / self.tau_rc, 1 - 1e-12))
-
-    def _change(self, J: Any, voltage: Any) -> Any:
-        return (J - voltage) * _like(J, self.dt / self.tau_rc)
+        formula = Formula({"tau": nir.effective_tau(Constants())})
+        return evaluate(formula, nir.LIF.constants(self, self.dt))["tau"]
 
     def _period(self, J: np.ndarray) -> np.ndarray:
         inverse = np.divide(1.0, J - 1, out=np.full(J.shape, np.inf), where=J > 1)
@@ -168,32 +135,3 @@ class NirLIF(_WholeSteps):
 
     def _current(self, period: Any) -> np.ndarray:
         return -1 / np.expm1(-period / self._tau)
-
-
-def _like(tensor: Any, values: np.ndarray) -> np.ndarray:
-    """``values`` in the precision of an array of any backend."""
-    return np.asarray(values, getattr(tensor.dtype, "name", tensor.dtype))
-
-
-def _step(
-    neuron_type: _WholeSteps, dt: float, J: Any, voltage: Any, spikes: Any = None
-) -> tuple[Any, dict[str, Any]]:
-    neuron_type._check_dt(dt)
-    voltage = voltage + neuron_type._change(J, voltage)
-    count, voltage = whole_steps.fire(voltage, None, spikes)
-    return count * (neuron_type.amplitude / dt), {"voltage": voltage}
-
-
-def _if_rate(neuron_type: NirIF, dt: float, J: Any) -> Any:
-    neuron_type._check_dt(dt)
-    return neuron_type.amplitude * whole_steps.integrator_rate(J, dt)
-
-
-def _lif_rate(neuron_type: NirLIF, dt: float, J: Any) -> Any:
-    neuron_type._check_dt(dt)
-    tau = _like(J, neuron_type._tau)
-    return neuron_type.amplitude * whole_steps.leaky_rate(J, dt, tau, 0.0)
-
-
-register_kernel(NirIF, rate=_if_rate)(_step)
-register_kernel(NirLIF, rate=_lif_rate)(_step)

@@ -8,7 +8,7 @@ import keras
 import nengo
 import numpy as np
 from nengo.base import NengoObject
-from nengo.builder import Builder, Operator, Signal
+from nengo.builder import Builder, Signal
 from nengo.builder.operator import Reset
 from nengo.exceptions import SimulationError, ValidationError
 from nengo.params import BoolParam, Default, Parameter, ShapeParam
@@ -21,6 +21,7 @@ from nengo_dl.engines.graph.tensor_functions import (
     is_cell,
     output_shape,
 )
+from nengo_dl.models.registry import KerasOperator
 
 __all__ = ["Layer", "TensorNode", "tensor_layer"]
 
@@ -143,15 +144,13 @@ class TensorNode(nengo.Node):
         return 0 if self.shape_out is None else int(math.prod(self.shape_out))
 
 
-class SimTensorNode(Operator):
+class SimTensorNode(KerasOperator):
     """
     ``output = func(time, input)``, less whichever of the two is None.
 
     If ``func`` is an RNN cell, ``state`` has a signal for each of its states, and
     ``output, states = func(input, nest_states(states))``.
     """
-
-    compiled = True
 
     def __init__(
         self,

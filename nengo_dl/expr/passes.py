@@ -87,12 +87,15 @@ def compensated(formula: Formula, states: Collection[str]) -> Formula:
             return x
         change = x.args[1] + variable(name)
         total = state + change
-        lost = change - (total - state)
-        # Beyond an overflow there is nothing to keep, and the NaN would never go.
-        residuals[name] = stop_gradient(where(abs(lost) <= abs(total), lost, 0))
+        residuals[name] = stop_gradient(change - (total - state))
         return total
 
     return Formula({**rewrite(formula, rule), **residuals})
+
+
+#: ``state += change``, as it is and with Kahan's sum.
+SUM = Formula({"state": apply("accumulate", variable("state"), variable("change"))})
+COMPENSATED_SUM = compensated(SUM, ["state"])
 
 
 @lru_cache(maxsize=1024)
@@ -108,7 +111,7 @@ def split_constants(formula: Formula) -> tuple[Formula, Formula]:
     def argument(x: Expr) -> Expr:
         if x in rest or x.op == "number":
             return rest.get(x, x)
-        return ahead.setdefault(real(x), constant(f"k{len(ahead)}"))
+        return ahead.setdefault(real(x), constant(f"({len(ahead)})"))
 
     for node in formula.nodes:
         if node.op == "variable":

@@ -11,21 +11,29 @@ from nengo.exceptions import ValidationError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A subclass that defines any of these no longer has its parent's dynamics.
-_DYNAMICS = ("step", "step_math", "make_step", "_get_ss", "_get_coefficients")
+# The last two are private to Nengo's synapses, whose steps are built from them.
+_DYNAMICS = (
+    "step",
+    "step_math",
+    "make_step",
+    "init_signals",
+    "_get_ss",
+    "_get_coefficients",
+)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class UserKernel:
     """A registered step, and for spiking neurons the rate that ``fit`` uses."""
 
     step: Callable[..., Any]
     rate: Callable[..., Any] | None = None
 
 
-_KERNELS: dict[type, Kernel] = {}
+KERNELS: dict[type, UserKernel] = {}
 
 #: Functions from a class to its kernel or None, for classes that we must not import.
-FINDERS: list[Callable[[type], Kernel | None]] = []
+FINDERS: list[Callable[[type], UserKernel | None]] = []
 
 
 def register_kernel(
@@ -67,13 +75,13 @@ def register_kernel(
         )
 
     def register(step: Function) -> Function:
-        _KERNELS[cls] = Kernel(step, rate)
+        KERNELS[cls] = UserKernel(step, rate)
         return step
 
     return register
 
 
-def _lineage(cls: type) -> list[type]:
+def lineage(cls: type) -> list[type]:
     """``cls`` and those of its ancestors that have the same dynamics, nearest first."""
     return [
         parent
@@ -84,23 +92,32 @@ def _lineage(cls: type) -> list[type]:
 
 def dynamics_of(cls: type, known: Container[type]) -> type | None:
     """The nearest class in ``known`` whose dynamics ``cls`` has, if there is one."""
-    return next((parent for parent in _lineage(cls) if parent in known), None)
+    return next((parent for parent in lineage(cls) if parent in known), None)
 
 
-def kernel_for(cls: type) -> Kernel | None:
+def is_patched(obj: object) -> bool:
+    """Whether an instance has dynamics of its own, in place of its class's."""
+    return not vars(obj).keys().isdisjoint(_DYNAMICS)
+
+
+def kernel_for(cls: type) -> UserKernel | None:
     """The kernel registered for the dynamics of ``cls``, if there is one."""
-    for parent in _lineage(cls):
-        if parent in _KERNELS:
-            return _KERNELS[parent]
+    for parent in lineage(cls):
+        if parent in KERNELS:
+            return KERNELS[parent]
         for find in FINDERS:
             if kernel := find(parent):
                 return kernel
     return None
 
 
-def is_tensor_node(operator: Any) -> bool:
-    """Whether it is a TensorNode's operator, whose class would import Keras."""
-    return getattr(operator, "compiled", False)
+class KerasOperator(Operator):
+    """The base of a TensorNode's operator, whose own module would import Keras."""
+
+
+def is_tensor_node(operator: object) -> bool:
+    """Whether it is a TensorNode's operator."""
+    return isinstance(operator, KerasOperator)
 
 
 def subject(operator: Operator) -> Any:

@@ -1,56 +1,36 @@
 """
-What neurons share that fire on the step and lose their overshoot, in ``keras.ops``.
+The rates of neurons that fire on the step and lose their overshoot.
 
 Their period is a whole number of steps, so their rate curve is a staircase. Training
 takes its value from the staircase and its slope from a smooth curve through the middle
 of the stairs, whose period is half a step longer than the continuous one.
 """
 
-from typing import Any
+from nengo_dl.expr import Expr, Operand, ceil, maximum, stop_gradient, where
+from nengo_dl.models.definition import Constants
+from nengo_dl.models.lif import charging_time, soft_charging_time
 
 # The width, in units of current, over which the slope of the LIF's corner is spread.
 _SOFTNESS = 0.05
 
 
-def _staircase(firing: Any, period: Any, smooth: Any, dt: float) -> Any:
-    from keras import ops
+def _staircase(
+    c: Constants, firing: Expr, period: Expr, smooth: Expr
+) -> dict[str, Expr]:
+    stairs = where(firing, 1 / (c.dt * maximum(ceil(period / c.dt), 1)), 0)
+    rate = stop_gradient(stairs) + (smooth - stop_gradient(smooth))
+    return {"output": c.amplitude * rate}
 
-    steps = ops.maximum(ops.ceil(period / dt), 1)
-    stairs = ops.cast(firing, smooth.dtype) / (dt * steps)
-    return ops.stop_gradient(stairs) + (smooth - ops.stop_gradient(smooth))
 
-
-def integrator_rate(J: Any, dt: float) -> Any:
+def integrator_rate(c: Constants, J: Expr) -> dict[str, Expr]:
     """The rate for ``period = 1 / J``, rounded up."""
-    from keras import ops
-
-    drive = ops.relu(J)
-    period = 1 / ops.maximum(ops.stop_gradient(drive), 1e-6)
-    return _staircase(J > 0, period, drive / (1 + drive * (dt / 2)), dt)
+    drive = maximum(J, 0)
+    return _staircase(c, J > 0, 1 / J, drive / (1 + drive * (c.dt / 2)))
 
 
-def leaky_rate(J: Any, dt: float, tau_rc: Any, tau_ref: float) -> Any:
+def leaky_rate(
+    c: Constants, J: Expr, tau_rc: Expr, tau_ref: Operand
+) -> dict[str, Expr]:
     """The rate for ``period = tau_ref + tau_rc * ln(1 + 1 / (J - 1))``, rounded up."""
-    from keras import ops
-
-    def period(excess: Any) -> Any:
-        return tau_ref + tau_rc * ops.log1p(1 / ops.maximum(excess, 1e-7))
-
-    soft = _SOFTNESS * ops.softplus((J - 1) / _SOFTNESS)
-    smooth = 1 / (period(soft) + dt / 2)
-    return _staircase(J > 1, period(ops.stop_gradient(J) - 1), smooth, dt)
-
-
-def fire(voltage: Any, lowest: float | None, spikes: Any) -> tuple[Any, Any]:
-    """
-    Spikes of height 1 where ``voltage > 1``, and the voltage after reset and floor.
-
-    ``spikes``, if not None, gives both the slopes of a surrogate gradient.
-    """
-    from keras import ops
-
-    fired = voltage > 1
-    count = ops.cast(fired, voltage.dtype)
-    after = voltage if lowest is None else ops.maximum(voltage, lowest)
-    after = ops.where(fired, ops.zeros_like(voltage), after)
-    return (count, after) if spikes is None else spikes.threshold(voltage, count, after)
+    smooth = 1 / (tau_ref + tau_rc * soft_charging_time(J, _SOFTNESS) + c.dt / 2)
+    return _staircase(c, J > 1, tau_ref + tau_rc * charging_time(J), smooth)

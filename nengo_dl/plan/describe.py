@@ -19,7 +19,7 @@ from nengo_dl.plan import names
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.draws import DrawFinder
 from nengo_dl.plan.filters import tunable_order
-from nengo_dl.plan.neurons import neuron_model
+from nengo_dl.plan.neurons import tunable_tau
 from nengo_dl.plan.trainability import trainability, tuned_objects
 
 
@@ -134,13 +134,13 @@ def _parameters(
             yield Parameter(f"{place}.{attribute}", attribute, signal, trainable, obj)
 
 
-def _time_constant(operator: Operator | None) -> float | None:
+def _time_constant(operator: Operator | None) -> np.ndarray | None:
     """The time constant of an operator's neurons or synapse, if it can be trained."""
     subject = None if operator is None else registry.subject(operator)
-    if isinstance(subject, nengo.neurons.NeuronType) and neuron_model(subject):
-        return getattr(subject, "tau_rc", None)
+    if isinstance(subject, nengo.neurons.NeuronType):
+        return tunable_tau(subject)
     if isinstance(subject, nengo.Process) and tunable_order(subject) is not None:
-        return subject.tau
+        return np.array([subject.tau])
     return None
 
 
@@ -162,7 +162,7 @@ def _time_constants(
         if tau is None:
             without.append(obj)
             continue
-        value = Signal(np.log([tau]), name=f"{obj}.log_tau")
+        value = Signal(np.log(tau), name=f"{obj}.log_tau")
         name, trainable = f"{places[obj]}.log_tau", not settings.inference_only
         yield writers[signal], Parameter(name, "log_tau", value, trainable, obj)
     if without:

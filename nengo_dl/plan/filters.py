@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import nengo
@@ -11,9 +11,14 @@ import numpy as np
 import scipy.linalg
 from nengo.utils.filter_design import cont2discrete, tf2ss
 
-from nengo_dl.models import registry
-from nengo_dl.plan import kinds
+from nengo_dl import expr
+from nengo_dl.expr import passes
+from nengo_dl.models import Dynamics, registry
+from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.flow import Flow, Unit
+
+#: Above this order, a matrix product per filter is less work than a term per entry.
+LOW_ORDER = 6
 
 
 @lru_cache(maxsize=256)
@@ -28,6 +33,7 @@ def is_filter(op: Any) -> bool:
         op.input is not None
         and _built_in(cls) is not None
         and registry.kernel_for(cls) is None
+        and not registry.is_patched(op.process)
         and not any(np.any(signal.initial_value) for signal in op.state.values())
     )
 
@@ -40,7 +46,7 @@ def tunable_order(synapse: Any) -> int | None:
 
 
 def tuned_coefficients(
-    order: int, tau: Any, dt: float, exp: Callable[[Any], Any]
+    order: int, tau: Any, dt: Any, exp: Callable[[Any], Any]
 ) -> tuple[list[list[Any]], list[Any], list[Any], Any]:
     """
     ``A, B, C, D`` of a lowpass (order 0) or alpha (order 2) filter, by zero-order hold.
@@ -120,7 +126,52 @@ def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
             unit, y=y, history=flow.state(op.output, "history", size * len(taps))
         )
     log_tau = flow.circuit.time_constants.get(op)
-    system = replace(_system(op.process, dt), size=size, log_tau=log_tau)
-    kind = kinds.Filter(len(system.A), tuned=log_tau is not None)
-    state = {f"x{i}": flow.state(op.output, f"x{i}") for i in range(kind.order)}
+    system = _system(op.process, dt)
+    tuned, order = log_tau is not None, len(system.A)
+    kind = kinds.Filter(order, tuned, precision.is_slow(flow, _slowest(system), tuned))
+    state = {name: flow.state(op.output, name) for name in state_names(order)[:order]}
+    if kind.slow:
+        for name in state_names(order):
+            part = "" if name == "y" and update else name
+            state[name + passes.RESIDUAL] = precision.residual(flow, op.output, part)
+    system = replace(system, size=size, log_tau=log_tau, dt=dt)
     return flow.add(Unit(kind, {}, system, update=update), y=y, **state)
+
+
+@lru_cache(maxsize=4096)
+def _slowest(system: kinds.System) -> float:
+    """The least fraction by which a mode of the filter changes in a step."""
+    poles = np.linalg.eigvals(system.A) if len(system.A) else system.C
+    return float(np.abs(1 - poles).min())
+
+
+def state_names(order: int) -> list[str]:
+    """The outputs of a filter that its next step depends on."""
+    return [f"x{i}" for i in range(order)] or ["y"]
+
+
+@cache
+def dynamics(kind: kinds.Filter) -> Dynamics:
+    """A filter's step, with a term for each entry of ``System.matrix``."""
+    states = state_names(kind.order)
+    columns = [expr.variable(name) for name in (*states, "u")]
+    rows = [*states[: kind.order], "y"]
+    matrix = [
+        [expr.constant(f"{i},{j}") for j in range(len(columns))]
+        for i in range(len(rows))
+    ]
+    if kind.tuned:
+        tau, dt = expr.exp(expr.constant("log_tau")), expr.constant("dt")
+        A, B, C, D = tuned_coefficients(kind.order, tau, dt, expr.exp)
+        matrix = [*([*row, b] for row, b in zip(A, B, strict=True)), [*C, D]]
+
+    results = {}
+    for name, row in zip(rows, matrix, strict=True):
+        own, slow = expr.variable(name), kind.slow and name in states
+        terms = [
+            (k - 1 if slow and x is own else k) * x
+            for k, x in zip(row, columns, strict=True)
+        ]
+        total = sum(terms[1:], terms[0])
+        results[name] = expr.apply("accumulate", own, total) if slow else total
+    return Dynamics("Filter", passes.compensated(expr.Formula(results), states))

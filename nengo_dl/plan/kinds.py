@@ -6,11 +6,13 @@ members laid end to end. Each docstring names them: inputs before the arrow, out
 after it, and a star on the outputs that are state.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from nengo.builder import Operator, Signal
 
+from nengo_dl.models import Dynamics, NeuronModel
 from nengo_dl.plan.circuit import Parameter
 
 
@@ -76,7 +78,7 @@ class Plastic(Kind):
 
     ``W += sum(outer(left_i, right_i) + decay_i[:, None] * W)`` for each member. There
     is one entry of ``decays`` per rule; where it is false, that input is absent. At
-    most one is true.
+    most one is true. In float32 there is also ``weights.residual*``.
     """
 
     rows: int
@@ -89,7 +91,8 @@ class LeastSquares(Kind):
     """
     ``x -> gain, inverse*``: recursive least squares, with ``inverse`` = P row-major.
 
-    ``gain = P x / (1 + x . P x)``, then ``P -= outer(P x, gain)``, for each member.
+    ``gain = P x / (1 + x . P x)``, then ``P -= outer(P x, gain)``, for each member. In
+    float32 there is also ``inverse.residual*``.
     """
 
     size: int
@@ -110,28 +113,41 @@ class Convolve(Kind):
 
 
 @dataclass(frozen=True)
-class Neurons(Kind):
+class Elementwise(Kind):
+    """
+    Elements that do not affect each other. Members are ``Population``.
+
+    The results of ``dynamics`` are the outputs. Its variables are the inputs, and those
+    outputs that are state, before the step. Its constants are the members'.
+    """
+
+    dynamics: Dynamics
+
+
+@dataclass(frozen=True)
+class Neurons(Elementwise):
     """
     ``J -> output`` and one starred output per state variable, under Nengo's name.
 
-    ``model`` names the built-in class whose dynamics these are, and ``constants``
-    holds the numbers that they need, by attribute name. Members are ``Population``.
-    A rates-to-spikes wrapper is two groups: its base type, and then ``RegularSpiking``
-    or its kin with the rates as ``J``. If ``tuned``, ``tau_rc`` is not a constant:
-    every member has its own.
+    ``model`` is the definition behind built-in dynamics. A rates-to-spikes wrapper is
+    two groups: its base type, and then ``RegularSpiking`` or its kin on the rates.
     """
 
-    model: str
-    constants: tuple[tuple[str, float], ...]
-    tuned: bool = False
+    model: NeuronModel | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """The neurons of one ensemble; ``stream`` is the first one's number for noise."""
+    """
+    The elements of one object, and each constant as one value or as one for each.
+
+    ``stream`` is the first one's number for noise. ``log_tau`` is the constant of that
+    name, which can be trained.
+    """
 
     size: int
-    stream: int
+    constants: Mapping[str, float | np.ndarray] = field(default_factory=dict)
+    stream: int = 0
     log_tau: Parameter | None = None
 
 
@@ -143,11 +159,13 @@ class Filter(Kind):
     Order 0 has no ``x``: ``y = C y + D u``, which covers lowpass filters and delays.
     Otherwise ``y = C x + D u``, then ``x = A x + B u``. If ``tuned``, the members are
     ``Lowpass`` (order 0) or ``Alpha`` (order 2) with coefficients that follow from
-    their ``log_tau``, by ``plan.filters.tuned_coefficients``.
+    their ``log_tau``, by ``plan.filters.tuned_coefficients``. If ``slow``, each ``x``,
+    or at order 0 ``y``, has a residual: see ``plan.precision``.
     """
 
     order: int
     tuned: bool = False
+    slow: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +178,19 @@ class System:
     C: np.ndarray
     D: float
     log_tau: Parameter | None = None
+    dt: float = 0.0
+
+    def matrix(self, slow: bool = False) -> np.ndarray:
+        """``[[A, B], [C, D]]``; if ``slow``, ``A - I`` gives the change of ``x``."""
+        change = self.A - slow * np.eye(len(self.A))
+        top = np.column_stack([change, self.B]).reshape(len(self.A), len(self.C) + 1)
+        return np.vstack([top, [*self.C, self.D]])
+
+    @property
+    def constants(self) -> dict[str, float]:
+        """``dt``, and the entries of ``matrix`` by row and column."""
+        entries = {f"{i},{j}": float(x) for (i, j), x in np.ndenumerate(self.matrix())}
+        return entries | {"dt": self.dt}
 
 
 @dataclass(frozen=True)

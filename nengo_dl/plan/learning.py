@@ -15,10 +15,11 @@ from nengo.builder import learning_rules as rules
 from nengo.builder.operator import Copy
 from nengo.exceptions import BuildError
 
+from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.models import registry
-from nengo_dl.plan import kinds
+from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.affine import Affine
-from nengo_dl.plan.flow import Flow, Unit
+from nengo_dl.plan.flow import Flow, Port, Unit
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Change:
 
 def _scaled(flow: Flow, factor: Any, value: Affine) -> Affine:
     return flow.multiply(flow.constant(factor, value.size), value)
+
+
+def _residual(flow: Flow, matrix: Signal, output: str) -> dict[str, Port]:
+    """Nothing bounds how small a rule's changes are, so all count as slow."""
+    if not precision.is_slow(flow, 0):
+        return {}
+    return {output + RESIDUAL: precision.residual(flow, matrix)}
 
 
 def _pes(flow: Flow, op: Any) -> Change:
@@ -68,7 +76,8 @@ def _rls(flow: Flow, op: Any) -> Change:
     gain, inverse = flow.port(x.size), flow.state(matrix)
     if matrix in flow.kept:  # It was read earlier in the step, so a copy has its name.
         inverse = replace(inverse, name=f"{inverse.name}.current")
-    flow.add(Unit(kinds.LeastSquares(x.size), {"x": x}), gain=gain, inverse=inverse)
+    unit = Unit(kinds.LeastSquares(x.size), {"x": x})
+    flow.add(unit, gain=gain, inverse=inverse, **_residual(flow, matrix, "inverse"))
     flow.write(matrix, inverse.value)
     return Change(_scaled(flow, -1, flow.read(op.error)), gain.value)
 
@@ -187,7 +196,7 @@ class Learning:
                 decays.append(decay)
         port = flow.kept[weights] = flow.state(weights)
         unit = Unit(kinds.Plastic(rows, columns, tuple(decays)), inputs, essential=True)
-        flow.add(unit, weights=port)
+        flow.add(unit, weights=port, **_residual(flow, weights, "weights"))
         flow.write(weights, port.value)
 
     def keep(self, op: Operator, changes: list[Change]) -> None:

@@ -13,8 +13,6 @@ import numpy as np
 from nengo.builder import Operator, Signal
 from nengo.builder.neurons import SimNeurons
 
-from nengo_dl import nir_neurons
-from nengo_dl.models import loihi_neurons
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.usage import Usage
 
@@ -38,8 +36,6 @@ def _family(op: Any) -> Hashable | None:
         s.shape != op.J.shape or s.dtype.kind == "c" for s in op.state.values()
     ):
         return None
-    if cls in (nir_neurons.NirIF, nir_neurons.NirLIF) or loihi_neurons.kernel_of(cls):
-        return None if np.ndim(getattr(neurons, "tau_rc", 0)) else neurons
     # Equal instances of a user's class can differ in what is not a parameter, and a
     # subclass can add a coupling.
     return id(neurons) if vars(cls).get("elementwise") is True else None

@@ -9,11 +9,7 @@ from nengo.builder.neurons import SimNeurons
 from nengo.builder.probe import SimProbe
 from nengo.builder.processes import SimProcess
 
-from nengo_dl import nir_neurons  # noqa: F401 (their kernels)
-from nengo_dl.models import (
-    loihi_neurons,  # noqa: F401 (their kernels)
-    registry,
-)
+from nengo_dl.models import registry
 from nengo_dl.plan import calls, filters, kinds, linear, merging, neurons
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries
@@ -103,11 +99,8 @@ class _Reader:
             return False
         # Kernels keep their state to themselves: no other operator can change it.
         if known is SimNeurons:
-            return (
-                neurons.neuron_model(op.neurons) is not None
-                and "step" not in vars(op.neurons)
-                and op.J.shape == op.output.shape
-                and all(usage.only_writer(op, s) for s in op.state.values())
+            return neurons.model_for(op) is not None and all(
+                usage.only_writer(op, s) for s in op.state.values()
             )
         if known is SimProcess:
             return (
@@ -170,7 +163,7 @@ class _Reader:
         self.learning.read(op, rule)
 
     def _read_neurons(self, op: Any) -> None:
-        model = neurons.neuron_model(op.neurons)
+        model = neurons.model_for(op)
         assert model is not None
         neurons.read_neurons(self.flow, op, model)
 

@@ -14,8 +14,9 @@ def title(group: Group) -> str:
     name = type(kind).__name__
     if isinstance(kind, kinds.Call):
         return f"{name} {caller(kind)}"
-    details = [str(getattr(kind, a)) for a in ("model", "role") if hasattr(kind, a)]
-    return " ".join([name, *details])
+    if isinstance(kind, kinds.Elementwise):
+        return f"{name} {kind.dynamics.name}"
+    return f"{name} {kind.role}" if isinstance(kind, kinds.Matmul) else name
 
 
 def caller(kind: kinds.Call) -> str:
@@ -47,7 +48,7 @@ def operations(group: Group) -> int:
     """Roughly how many arithmetic operations a group takes per step and element."""
     kind = group.kind
     total = sum(len(t.rows) for value in group.inputs.values() for t in value.terms)
-    if isinstance(kind, kinds.Neurons):
+    if isinstance(kind, kinds.Elementwise):
         return total + _NEURON_OPERATIONS * size(group)
     written = sum(buffer.size for buffer in group.outputs.values())
     return total + written + matrix_operations(group)

@@ -18,7 +18,7 @@ from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi import cores
 from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement, is_softmax, is_summed
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
-from nengo_dl.models import loihi_neurons, registry
+from nengo_dl.models import loihi, registry
 
 OFF_CHIP = "set net.config[ensemble].on_chip = False after nengo_loihi.add_params(net)"
 _LOIHI_TYPES = "nengo_loihi.LoihiLIF or LoihiSpikingRectifiedLinear"
@@ -84,7 +84,7 @@ def _chip_model(neuron_type: Any) -> Any:
         base = neuron_type.base_type
         plain = type(base) in (nengo.LIFRate, nengo.RectifiedLinear)
         return base if plain and base.amplitude == 1 else None
-    taken = loihi_neurons.kernel_of(cls) or registry.dynamics_of(cls, known)
+    taken = loihi.is_exact(cls) or registry.dynamics_of(cls, known)
     return neuron_type if taken else None
 
 
@@ -102,7 +102,7 @@ def _check_ensemble(placement: Placement, ens: nengo.Ensemble) -> Iterator[Findi
         yield _error(
             ens, "the chip takes no noise process", f"remove it, or {OFF_CHIP}"
         )
-    if not loihi_neurons.kernel_of(type(kind)):
+    if not loihi.is_exact(type(kind)):
         problem = (
             f"on the chip, {type(kind).__name__} neurons start at 0, fire at most once "
             "a step and lose their overshoot, which lowers high rates"
@@ -191,7 +191,7 @@ def _check_sender(link: Link) -> Iterator[Finding]:
     if not kind.spiking or kind.negative:
         problem = f"it feeds the chip, which takes only spikes, from {kind}"
         yield _error(ens, problem, f"use {_LOIHI_TYPES}")
-    elif not (isinstance(kind, nengo.LIF) or loihi_neurons.kernel_of(type(kind))):
+    elif not (isinstance(kind, nengo.LIF) or loihi.is_exact(type(kind))):
         problem = "it can fire several times in a step, and the chip counts one spike"
         yield _warning(ens, problem, f"train with {_LOIHI_TYPES}")
 

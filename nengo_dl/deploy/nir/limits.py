@@ -8,7 +8,7 @@ import nengo
 import numpy as np
 
 from nengo_dl.deploy.wiring import Wiring, has_neurons, watches_output
-from nengo_dl.models import loihi_neurons, registry
+from nengo_dl.models import loihi, registry
 from nengo_dl.nir_neurons import NirIF, NirLIF
 
 _NEAR = (nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking)
@@ -42,7 +42,7 @@ def nearest(neuron_type: Any, dt: float) -> Nearest | None:
     cls, base, amplitude = type(neuron_type), neuron_type, 1.0
     if registry.dynamics_of(cls, (NirIF, NirLIF)):
         return Nearest(getattr(neuron_type, "tau_rc", None), neuron_type.amplitude)
-    on_step = loihi_neurons.kernel_of(cls) is not None
+    on_step = loihi.is_exact(cls)
     if not (on_step or registry.dynamics_of(cls, _NEAR)):
         return None
     if isinstance(neuron_type, nengo.RegularSpiking):

@@ -11,7 +11,6 @@ from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels import layers
 from nengo_dl.engines.graph.kernels.loop import RULER
-from nengo_dl.engines.graph.kernels.neurons import MODELS
 from nengo_dl.engines.graph.kernels.packing import bank_key
 from nengo_dl.engines.graph.kernels.penalties import attach_penalties
 from nengo_dl.engines.graph.kernels.program import Program
@@ -64,8 +63,7 @@ class GraphSimulation:
         self.noise_seed = add("noise_seed", (), "int", lambda: _signed(seed))
         self.noise_calls = add("noise_calls", (), "int", lambda: 0)
         self._noisy = any(map(layers.seed_states, self.layer_of.values())) or any(
-            isinstance(g.kind, Neurons) and MODELS[g.kind.model].random
-            for g in plan.groups
+            isinstance(g.kind, Neurons) and g.kind.dynamics.random for g in plan.groups
         )
         self._programs: dict[tuple[Mode, frozenset[str]], Program] = {}
 

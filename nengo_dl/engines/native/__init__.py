@@ -1,9 +1,9 @@
 """
-Running a plan on the CPU with Numba, for inference.
+Running a plan on the CPU, for inference.
 
-A step is a short list of instructions, each a compiled kernel with its arguments. The
-kernels do not depend on the network, so they are compiled once per installation, and a
-step costs no dispatch from Python. They give the results of ``kernels/``.
+A step is a short list of instructions, each a compiled routine with its arguments, so
+it costs no dispatch from Python. A routine depends on an equation or a kind of product,
+and never on a size or a value, so each is compiled once in a process.
 """
 
 from nengo_dl.engines.native.machine import Machine

@@ -1,24 +1,28 @@
 """Collecting a step's instructions, with the memory and constants that they use."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from nengo.exceptions import BuildError
+from numpy.typing import ArrayLike, DTypeLike
 
-from nengo_dl.engines.native.compiling import WIDTH, Kernel, compiled
+from nengo_dl.engines.native.compiling import Routine, compiled
 from nengo_dl.engines.native.memory import StateLayout, aligned_zeros, padded
-from nengo_dl.engines.native.vectors import BYTES
+from nengo_dl.expr.llvm import BYTES
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Parameter
-from nengo_dl.plan.plan import Buffer, Group, Plan, Terms
+from nengo_dl.plan.plan import Buffer, Group, LinearMap, Plan, Terms
 
 _MAX_OFFSET = 2**31 - 1
 
 # A thread is worth waking for about 0.2 ms of work, counted in values read or written.
 _THREAD_WORK = 2 * 10**6
+_BITS = (np.arange(256)[:, None] >> np.arange(8)) & 1
+_BIT_TABLE = np.append(np.argsort(1 - _BITS, kind="stable"), _BITS.sum(1)).astype(
+    "int32"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,38 @@ class Segment:
     hosts: tuple[HostCall, ...] = ()
 
 
+@dataclass(frozen=True)
+class Link:
+    """Block ``index`` of a group of products, whose output begins at ``row``."""
+
+    group: Group
+    index: int
+    row: int
+
+    @property
+    def block(self) -> kinds.Block:
+        """The block itself."""
+        return self.group.members[self.index]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """
+    The encoders and decoders that a group of neurons applies itself, by segment.
+
+    ``inputs`` is what is left of the group's, and ``read`` says whether anything else
+    reads its output. The rest is as in ``formula_kernels.fused``.
+    """
+
+    n_in: int
+    n_out: int
+    ends: np.ndarray
+    encoders: Mapping[int, Link]
+    decoders: Mapping[int, list[Link]]
+    inputs: Mapping[str, LinearMap]
+    read: bool
+
+
 class Assembler:
     """A program in the making, for one plan and one set of parameter values."""
 
@@ -54,6 +90,15 @@ class Assembler:
         self.segments: list[Segment] = []
         #: Currents that encoders write in place: where, and what is left to add.
         self.currents: dict[Group, tuple[int, list[Terms]]] = {}
+        self.fusions: dict[Group, Fusion] = {}
+        #: The blocks of each group of products that neurons apply, and where the input
+        #: of each of its blocks is.
+        self.absorbed: dict[Group, set[int]] = {}
+        self.sources: dict[Group, np.ndarray] = {}
+        #: Learning that waits for the product with its weights, to share one pass.
+        self.deferred: dict[Buffer | None, Group] = {}
+        #: Every instruction so far, whatever its segment.
+        self.log: list[list[int]] = []
 
     def reserve(self, size: int) -> int:
         """The offset of new memory."""
@@ -71,27 +116,30 @@ class Assembler:
         """Put a buffer that has no place yet inside memory that is already reserved."""
         self._offsets[buffer] = offset
 
-    def constant(self, values: Any, dtype: Any = None) -> int:
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None) -> int:
         """The address of a flat copy of ``values``, followed by zeros."""
         values = np.asarray(values)
         _check_offset(values.size)
         array = aligned_zeros(padded(values.size), dtype or self.dtype)
-        array[: values.size] = values.ravel()
+        with np.errstate(over="ignore"):  # A limit beyond the dtype is none.
+            array[: values.size] = values.ravel()
         self.arrays.append(array)
         return int(array.ctypes.data)
 
-    def indices(self, values: Any) -> int:
+    def indices(self, values: ArrayLike) -> int:
         """``constant``, for integers."""
         return self.constant(values, np.int32)
 
-    def emit(self, kernel: Kernel, *arguments: int) -> None:
-        """Add an instruction."""
-        line = [compiled(kernel, self.dtype).address, *map(int, arguments)]
-        self.instructions.append(line + [0] * (WIDTH - len(line)))
+    def emit(self, routine: Routine, /, *settings: Hashable, **arguments: int) -> None:
+        """Add an instruction. It takes those of the arguments that the routine uses."""
+        code = compiled(routine, self.dtype, *settings)
+        values = [int(arguments[name]) for name in code.arguments]
+        self.instructions.append([code.address, 2 + len(values), *values])
+        self.log.append(self.instructions[-1])
 
     def take_code(self) -> tuple[np.ndarray, ...]:
         """The instructions since the last call, as one array, if there are any."""
-        code, self.instructions = np.array(self.instructions, np.int64), []
+        code, self.instructions = as_code(self.instructions), []
         return (code,) if len(code) else ()
 
     def n_parts(self, work: int) -> int:
@@ -135,16 +183,17 @@ class Assembler:
         return {
             group.outputs["output"]
             for group in self.plan.groups
-            if isinstance(group.kind, kinds.Neurons)
-            and ("voltage" in group.outputs or "Spiking" in group.kind.model)
+            if isinstance(group.kind, kinds.Neurons) and group.kind.dynamics.spiking
         }
 
-    @cached_property
-    def bit_table(self) -> int:
-        """The table that ``find_nonzero`` needs."""
-        bits = (np.arange(256)[:, None] >> np.arange(8)) & 1
-        positions = np.argsort(1 - bits, axis=1, kind="stable")
-        return self.indices(np.concatenate([positions.ravel(), bits.sum(axis=1)]))
+    def spike_search(self, size: int) -> dict[str, int]:
+        """The arguments that ``find_nonzero`` needs, for up to ``size`` values."""
+        return {"bits": _BIT_TABLE.ctypes.data, "found": self.reserve(size)}
+
+
+def as_code(instructions: Sequence[list[int]]) -> np.ndarray:
+    """Instructions in the form that ``flow_kernels.loop`` runs."""
+    return np.array([word for line in instructions for word in line], np.int64)
 
 
 def _check_offset(size: int) -> None:

@@ -1,49 +1,89 @@
 """
-What a kernel is, and how it is compiled.
+What a routine is, and how it is compiled.
 
-A kernel is ``f(a, m, c) -> instructions to skip``. ``a`` points to its arguments, all
-integers: sizes, offsets into the batch element's memory ``m``, and addresses of packed
-constants. ``c`` points to the context, whose fields are named below.
+A routine is a Python function that writes its machine code into a `Frame`. Its further
+arguments are settings, for each value of which it is compiled anew. What varies from
+one instruction to the next, it asks the frame for by name.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
 
-import numba
 import numpy as np
-from numba import types
-from numba.core.registry import cpu_target
 
-# Numba leaves a third of a second of its own imports until the first kernel is loaded.
-# They belong with the other imports, and not in the middle of a user's first run.
-cpu_target.target_context.refresh()
+from nengo_dl.expr.llvm import (
+    BYTES,
+    I32,
+    I64,
+    Function,
+    Pointer,
+    Type,
+    Value,
+    address_of,
+)
+from nengo_dl.expr.llvm.values import Number
 
-#: Numba's raw pointers and vectors, which have no Python types.
-Pointer: TypeAlias = Any
-Vector: TypeAlias = Any
-Kernel = Callable[[Pointer, Pointer, Pointer], int]
-
-#: The step's number, the batch element, the step within the chunk, the chunk's length,
-#: the steps before the chunk, and the seed.
+#: The context: the step's number, the batch element, the step within the chunk, the
+#: chunk's length, the steps before the chunk, and the seed.
 STEP, ROW, INDEX, LENGTH, BEFORE, SEED = range(6)
 
-#: Integers per instruction: the kernel's address, then its arguments.
-WIDTH = 16
 
-#: Decorates a function that kernels call.
-helper: Callable[[Any], Any] = numba.njit(
-    error_model="numpy",
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-)
+class Frame(Function):
+    """
+    A routine in the making.
+
+    ``m`` is the memory of one batch element, and ``context`` has the fields above.
+    """
+
+    def __init__(self, dtype: str) -> None:
+        self.real = Type(True, 8 * np.dtype(dtype).itemsize)
+        super().__init__(I64, self.real, I64)
+        self._arguments, self.m, self.context = self.parameters
+        self.lanes = 8 * BYTES // self.real.bits
+        self.vector = self.real.times(self.lanes)
+        self.zeros = self.value(self.vector, 0)
+        self.named: dict[str, Value] = {}
+
+    def integer(self, name: str) -> Value:
+        """An argument: a size, an offset or an address."""
+        if name not in self.named:
+            with self.at_start():
+                self.named[name] = self._arguments[len(self.named)]
+        return self.named[name]
+
+    def memory(self, name: str) -> Pointer:
+        """An argument that is an offset into ``m``."""
+        return self.m + self.integer(name)
+
+    def constants(self, name: str, element: Type | None = None) -> Pointer:
+        """An argument that is the address of an array: by default, of real numbers."""
+        return self.pointer(self.integer(name), element or self.real)
+
+    def indices(self, name: str) -> Pointer:
+        """An argument that is the address of 32-bit integers."""
+        return self.constants(name, I32)
+
+    def before(self, count: Value) -> Value:
+        """Flags that are set in the first ``count`` lanes."""
+        return self.lane_numbers(self.lanes) < count.to(I32)
+
+
+#: It may give how many integers of the instructions after its own are to be skipped.
+Routine = Callable[..., Number | None]
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """Where a compiled routine is, and the names of its arguments, in order."""
+
+    address: int
+    arguments: tuple[str, ...]
 
 
 @cache
-def compiled(kernel: Kernel, dtype: str) -> Any:
-    """A kernel as machine code, from Numba's cache on disk after the first time."""
-    integers = types.CPointer(types.int64)
-    memory = types.CPointer(numba.from_dtype(np.dtype(dtype)))
-    signature = types.int64(integers, memory, integers)
-    return numba.cfunc(signature, cache=True, error_model="numpy")(kernel)
+def compiled(routine: Routine, dtype: str, *settings: Hashable) -> MachineCode:
+    """A routine as machine code."""
+    frame = Frame(dtype)
+    source = frame.source(routine(frame, *settings))
+    return MachineCode(address_of(source), tuple(frame.named))

@@ -71,18 +71,18 @@ def convolve(asm: Assembler, group: Group) -> None:
     x = locate(asm, reordered(value, inputs.ravel()))
     in_order = np.array_equal(outputs.ravel(), np.arange(outputs.size))
     target = y if in_order else asm.reserve(outputs.size)
-    spikes = reads_spikes(asm, value, np.array([value.size]))[0]
-    shared = (
-        *patches.shape,
-        channels,
-        asm.indices(np.where(patches < 0, -1, patches * channels)),
-        asm.indices([0, 0, 0, filters, columns]),
-        asm.bit_table if spikes else 0,
-        asm.reserve(columns),
-        asm.reserve(columns),
-    )
+    spikes = bool(reads_spikes(asm, value, np.array([value.size]))[0])
+    shared = asm.spike_search(columns) | {
+        "positions": len(patches),
+        "taps": patches.shape[1],
+        "channels": channels,
+        "filters": filters,
+        "sources": asm.indices(np.where(patches < 0, -1, patches * channels)),
+        "patch": asm.reserve(columns),
+    }
     for i, packed in enumerate(panels(weights, asm.lanes)):
-        places = x + i * inputs[0].size, target + i * outputs[0].size
-        asm.emit(matrix_kernels.by_patches, asm.constant(packed), *places, *shared)
+        places = {"x": x + i * inputs[0].size, "y": target + i * outputs[0].size}
+        matrix = asm.constant(packed)
+        asm.emit(matrix_kernels.by_patches, spikes, matrix=matrix, **places, **shared)
     if not in_order:
         permute(asm, target, y, outputs.ravel())

@@ -1,178 +1,164 @@
-"""The loop over steps, and the kernels that move, scale, add and filter values."""
+"""The loop over steps, and the routines that move, scale, add and filter values."""
 
-from nengo_dl.engines.native.compiling import (
-    BEFORE,
-    INDEX,
-    LENGTH,
-    ROW,
-    STEP,
-    WIDTH,
-    Pointer,
-    Vector,
-    helper,
-)
-from nengo_dl.engines.native.matrix_kernels import find_nonzero
-from nengo_dl.engines.native.pointers import (
-    as_indices,
-    at,
-    call,
-    doubles,
-    filled,
-    indices,
-    lanes,
-    like,
-    load,
-    store,
-)
-from nengo_dl.engines.native.vectors import absolute, first, where
+from nengo_dl.engines.native.compiling import BEFORE, INDEX, LENGTH, ROW, STEP, Frame
+from nengo_dl.engines.native.matrix_kernels import add_to, find_nonzero
+from nengo_dl.expr.llvm import I64, Type, Value
+from nengo_dl.expr.llvm.jit import without_subnormals
+
+_DOUBLE = Type(True, 64)
 
 #: The arguments of ``loop``.
 CODE, N_INSTRUCTIONS, STRIDE, FIRST_ROW, END_ROW, FIRST_STEP, N_STEPS = range(7)
 
 
-def loop(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """Run a list of instructions for some batch elements and some steps of a chunk."""
-    code = like(a[CODE], a)
-    for row in range(a[FIRST_ROW], a[END_ROW]):
-        c[ROW] = row
-        memory = at(m, row * a[STRIDE])
-        for step in range(a[FIRST_STEP], a[FIRST_STEP] + a[N_STEPS]):
-            c[INDEX], c[STEP] = step - c[BEFORE] - 1, step
-            i = 0
-            while i < a[N_INSTRUCTIONS]:
-                i += 1 + call(code[i * WIDTH], at(code, i * WIDTH + 1), memory, c)
-    return 0
+def loop(f: Frame) -> None:
+    """
+    Run instructions for some batch elements and some steps of a chunk.
+
+    An instruction is its routine's address, its own length, and then the arguments.
+    """
+    code, length, c = f.constants("code", I64), f.integer("length"), f.context
+    stride, *rows = map(f.integer, ("stride", "first_row", "end_row"))
+    first, n_steps = f.integer("first_step"), f.integer("n_steps")
+    with without_subnormals(f):
+        for row in f.range(*rows):
+            c[ROW], memory = row, f.m + row * stride
+            for step in f.range(first, first + n_steps):
+                c[INDEX], c[STEP] = step - c[BEFORE] - 1, step
+                i = f.cell(0)
+                with f.as_long_as(lambda i=i: i.value < length):  # type: ignore[misc]
+                    line = code + i.value
+                    i.value += line[1] + f.call_at(line[0], line + 2, memory, c)
 
 
-def clock(a: Pointer, m: Pointer, c: Pointer) -> int:
+def clock(f: Frame) -> None:
     """The step's number, and its time."""
-    m[a[0]], m[a[1]] = c[STEP], c[STEP] * doubles(a[2])[0]
-    return 0
+    step = f.context[STEP].to(_DOUBLE)
+    f.memory("step")[0] = step.to(f.real)
+    f.memory("time")[0] = (step * f.constants("dt", _DOUBLE)[0]).to(f.real)
 
 
-def fetch(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """Copy this step's line of an array, whose strides are given, into memory."""
-    source = at(like(a[2], m), c[ROW] * a[3] + c[INDEX] * a[4])
-    target = at(m, a[1])
-    for i in range(a[0]):
+def transfer(f: Frame, outwards: bool) -> None:
+    """Copy values to or from this step's line of a (batch, steps, size) array."""
+    size, values = f.integer("size"), f.memory("values")
+    line = f.constants("array") + f.context[ROW] * f.integer("stride")
+    line += f.context[INDEX] * size
+    source, target = (values, line) if outwards else (line, values)
+    whole = size & -f.lanes
+    for i in f.range(0, whole, f.lanes):
+        target.store(i, source.load(i))
+    for i in f.range(whole, size):
         target[i] = source[i]
-    return 0
 
 
-def record(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """The reverse of ``fetch``."""
-    target = at(like(a[2], m), c[ROW] * a[3] + c[INDEX] * a[4])
-    source = at(m, a[1])
-    for i in range(a[0]):
-        target[i] = source[i]
-    return 0
+def unless_sampled(f: Frame) -> Value:
+    """Skip instructions between samples; a period of 0 keeps only the last step."""
+    skip, period, c = f.integer("skip"), f.constants("period", _DOUBLE)[0], f.context
+    wanted = (period > 0).choose(
+        c[STEP].to(_DOUBLE) % period < 1, c[INDEX].equals(c[LENGTH] - 1)
+    )
+    return wanted.choose(0, skip)
 
 
-def unless_sampled(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """Skip ``a[0]`` instructions between samples; a period of 0 keeps only the last."""
-    period = doubles(a[1])[0]
-    wanted = c[STEP] % period < 1 if period > 0 else c[INDEX] == c[LENGTH] - 1
-    return 0 if wanted else a[0]
+def assign(f: Frame, source: str) -> None:
+    """``y = x``, which is in ``"memory"``, in ``"constants"``, or ``"zeros"``."""
+    x = None if source == "zeros" else getattr(f, source)("x")
+    for i in f.range(0, f.integer("size"), f.lanes):
+        f.memory("y").store(i, f.zeros if x is None else x.load(i))
 
 
-def assign(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``y = constants``, or zeros if they have no address."""
-    y, constants = at(m, a[1]), like(a[2], m)
-    for i in range(0, a[0], lanes(m)):
-        store(y, i, load(constants, i) if a[2] else filled(m, 0))
-    return 0
-
-
-def copy(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``y = x``."""
-    y, x = at(m, a[1]), at(m, a[2])
-    for i in range(0, a[0], lanes(m)):
-        store(y, i, load(x, i))
-    return 0
-
-
-def multiply(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``y = p * q``."""
-    y, p, q = at(m, a[1]), at(m, a[2]), at(m, a[3])
-    for i in range(0, a[0], lanes(m)):
-        store(y, i, load(p, i) * load(q, i))
-    return 0
-
-
-def add_runs(a: Pointer, m: Pointer, c: Pointer) -> int:
+def add_runs(f: Frame) -> None:
     """``y += coefficients * x``, for a table of: y, x, length, coefficients or -1."""
-    table, coefficients, n = indices(a[1]), like(a[2], m), lanes(m)
-    for line in range(0, 4 * a[0], 4):
-        y, x, length = at(m, table[line]), at(m, table[line + 1]), table[line + 2]
-        start = table[line + 3]
-        for i in range(0, length, n):
-            term = load(x, i)
-            if start >= 0:
-                term *= load(coefficients, start + i)
-            store(y, i, load(y, i) + first(term, length - i))
-    return 0
+    for run in f.range(0, f.integer("count")):
+        line = f.indices("table") + 4 * run
+        y, x, length, start = f.m + line[0], f.m + line[1], line[2], line[3]
+        for scaled in (False, True):
+            with f.when(start >= 0 if scaled else start < 0):
+                for i in f.range(0, length, f.lanes):
+                    term = x.load(i)
+                    if scaled:
+                        term *= f.constants("coefficients").load(start + i)
+                    y.store(i, y.load(i) + f.before(length - i).choose(term, 0))
 
 
-def add_terms(a: Pointer, m: Pointer, c: Pointer) -> int:
+def add_spread(f: Frame) -> None:
+    """``y += coefficients * x[0]``, for the table of ``add_runs``."""
+    for run in f.range(0, f.integer("count")):
+        line = f.indices("table") + 4 * run
+        y, x, length = f.m + line[0], f.value(f.vector, f.m[line[1]]), line[2]
+        coefficients = f.constants("coefficients") + line[3]
+        for i in f.range(0, length, f.lanes):
+            term = x * coefficients.load(i)
+            y.store(i, y.load(i) + f.before(length - i).choose(term, 0))
+
+
+def add_gathered(f: Frame) -> None:
+    """``y[0] += coefficients . x``, for the table of ``add_runs``."""
+    for run in f.range(0, f.integer("count")):
+        line = f.indices("table") + 4 * run
+        y, x, length, total = f.m + line[0], f.m + line[1], line[2], f.cell(f.zeros)
+        coefficients = f.constants("coefficients") + line[3]
+        for i in f.range(0, length, f.lanes):
+            term = x.load(i) * coefficients.load(i)
+            total.value += f.before(length - i).choose(term, 0)
+        y[0] += total.value.total()
+
+
+def add_terms(f: Frame) -> None:
     """``m[targets] += coefficients * m[sources]``, one at a time."""
-    targets, sources, coefficients = indices(a[1]), indices(a[2]), like(a[3], m)
-    for k in range(a[0]):
-        m[targets[k]] += coefficients[k] * m[sources[k]]
-    return 0
+    targets, sources = f.indices("targets"), f.indices("sources")
+    for k in f.range(0, f.integer("count")):
+        f.m[targets[k]] += f.constants("coefficients")[k] * f.m[sources[k]]
 
 
-def add_spikes(a: Pointer, m: Pointer, c: Pointer) -> int:
+def add_spikes(f: Frame) -> None:
     """``add_terms`` for terms sorted by source, passing over the sources that are 0."""
-    x, starts, targets = at(m, a[1]), indices(a[2]), indices(a[3])
-    coefficients, found = like(a[4], m), as_indices(at(m, a[6]))
-    for i in range(find_nonzero(x, a[0], found, indices(a[5]))):
+    x, starts, targets = f.memory("x"), f.indices("starts"), f.indices("targets")
+    found, count = find_nonzero(f, x, f.integer("size"))
+    for i in f.range(0, count):
         source = found[i]
         value = x[source]
-        for k in range(starts[source], starts[source + 1]):
-            m[targets[k]] += coefficients[k] * value
-    return 0
+        for k in f.range(starts[source], starts[source + 1]):
+            f.m[targets[k]] += f.constants("coefficients")[k] * value
 
 
-@helper
-def _settled(x: Vector) -> Vector:
-    """A decaying value ends at zero, because arithmetic on subnormals is very slow."""
-    return where(absolute(x) < 1e-30, 0, x)
+def state_space(f: Frame, slow: bool) -> None:
+    """
+    ``[x, y] = [[A, B], [C, D]] @ [x, u]``, with that matrix for each vector.
+
+    If ``slow``, the rows of ``x`` give its change, and its residuals follow it.
+    """
+    n, order, places = f.lanes, f.integer("order"), f.indices("places")
+    old, matrices = f.memory("spare"), f.constants("matrices")
+    for i in f.range(0, f.integer("size"), n):
+        for j in f.range(0, order):
+            old.store(j * n, f.m.load(places[j] + i))
+        old.store(order * n, f.memory("u").load(i))
+
+        def product(row: Value, i: Value = i) -> Value:
+            total = f.cell(f.zeros)
+            entries = matrices + (i * (order + 1) + row * n) * (order + 1)
+            for j in f.range(0, (order + 1) * n, n):
+                total.value += entries.load(j) * old.load(j)
+            return total.value
+
+        for row in f.range(0, order):
+            new, x = product(row), f.m + places[row]
+            if slow:
+                add_to(f, x + i, f.m + places[order + row] + i, new)
+            else:
+                x.store(i, new)
+        f.memory("y").store(i, product(order))
 
 
-def lowpass(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``y = C y + D u``, with the coefficients in turn for each vector."""
-    y, u, k, n = at(m, a[1]), at(m, a[2]), like(a[3], m), lanes(m)
-    for i in range(0, a[0], n):
-        C, D = load(k, 2 * i), load(k, 2 * i + n)
-        store(y, i, _settled(C * load(y, i) + D * load(u, i)))
-    return 0
-
-
-def state_space(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``[x, y] = [[A, B], [C, D]] @ [x, u]``, with that matrix for each vector."""
-    y, u, k, n = at(m, a[1]), at(m, a[2]), like(a[3], m), lanes(m)
-    order, places, old = a[4], indices(a[5]), at(m, a[6])
-    for i in range(0, a[0], n):
-        for j in range(order):
-            store(old, j * n, load(m, places[j] + i))
-        store(old, order * n, load(u, i))
-        for row in range(order + 1):
-            value = filled(m, 0)
-            for j in range(order + 1):
-                value += load(k, j * n) * load(old, j * n)
-            k = at(k, (order + 1) * n)
-            store(at(m, places[row]) if row < order else y, i, _settled(value))
-    return 0
-
-
-def convolve_taps(a: Pointer, m: Pointer, c: Pointer) -> int:
+def convolve_taps(f: Frame) -> None:
     """Shift ``u`` into each element's history; then ``y = taps . history``."""
-    y, u, taps, length = at(m, a[1]), at(m, a[2]), like(a[3], m), a[4]
-    for i in range(a[0]):
-        history = at(m, a[5] + i * length)
-        value = taps[0] * u[i]
-        for j in range(length - 1, 0, -1):
-            history[j] = history[j - 1]
-            value += taps[j] * history[j]
-        history[0], y[i] = u[i], value
-    return 0
+    taps, length = f.constants("taps"), f.integer("length")
+    for i in f.range(0, f.integer("size")):
+        history = f.memory("history") + i * length
+        newer, total = f.cell(f.memory("u")[i]), f.cell(0, f.real)
+        for j in f.range(0, length):
+            older, history[j] = history[j], newer.value
+            total.value += taps[j] * newer.value
+            newer.value = older
+        f.memory("y")[i] = total.value

@@ -1,22 +1,21 @@
-"""Instructions for synapses and the other elementwise groups."""
+"""Instructions for the clock, for sums, and for the synapses that are no formula."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Container
 
 import numpy as np
 
 from nengo_dl.engines.native import flow_kernels as kernels
 from nengo_dl.engines.native.assembler import Assembler
 from nengo_dl.engines.native.map_steps import evaluate, locate
-from nengo_dl.plan import kinds
-from nengo_dl.plan.filters import tuned_coefficients
-from nengo_dl.plan.plan import Group
+from nengo_dl.expr.passes import RESIDUAL
+from nengo_dl.plan import filters, kinds
+from nengo_dl.plan.plan import Buffer, Group
 
 
 def clock(asm: Assembler, group: Group) -> None:
     """The step and the time."""
     step, time = (asm.offset(group.outputs[name]) for name in ("step", "time"))
-    asm.emit(kernels.clock, step, time, asm.constant([asm.dt], np.float64))
+    asm.emit(kernels.clock, step=step, time=time, dt=asm.constant([asm.dt], np.float64))
 
 
 def add_up(asm: Assembler, group: Group) -> None:
@@ -24,49 +23,42 @@ def add_up(asm: Assembler, group: Group) -> None:
     evaluate(asm, group.inputs["x"], asm.offset(group.outputs["y"]))
 
 
-def multiply(asm: Assembler, group: Group) -> None:
-    """An elementwise product."""
-    y, a, b = group.outputs["y"], *(locate(asm, group.inputs[name]) for name in "ab")
-    asm.emit(kernels.multiply, y.size, asm.offset(y), a, b)
-
-
-def hold(asm: Assembler, group: Group, inputs: Mapping[str, int]) -> None:
+def hold(asm: Assembler, group: Group, unsafe: Container[Buffer]) -> Callable[[], None]:
     """Values kept for the next step."""
-    y = group.outputs["y"]
-    asm.emit(kernels.copy, y.size, asm.offset(y), inputs["x"])
+    x, y = locate(asm, group.inputs["x"], unsafe), group.outputs["y"]
+    return lambda: asm.emit(kernels.assign, "memory", size=y.size, y=asm.offset(y), x=x)
 
 
-def _matrix(asm: Assembler, system: kinds.System) -> list[float]:
-    """``[[A, B], [C, D]]``, flat."""
-    A, B, C, D = system.A.tolist(), system.B.tolist(), system.C.tolist(), system.D
-    if system.log_tau is not None:
-        tau = math.exp(asm.value(system.log_tau)[0])
-        A, B, C, D = tuned_coefficients(len(A), tau, asm.dt, math.exp)
-    return [*(x for row, b in zip(A, B, strict=True) for x in (*row, b)), *C, D]
-
-
-def linear_filter(asm: Assembler, group: Group, inputs: Mapping[str, int]) -> None:
-    """Synapses of one order."""
-    assert isinstance(group.kind, kinds.Filter)
-    order, y, n = group.kind.order, group.outputs["y"], asm.lanes
-    matrices = np.array([_matrix(asm, system) for system in group.members], asm.dtype)
+def high_order(
+    asm: Assembler, group: Group, unsafe: Container[Buffer]
+) -> Callable[[], None]:
+    """Synapses of one order, as a matrix product for each element."""
+    kind, y, n = group.kind, group.outputs["y"], asm.lanes
+    assert isinstance(kind, kinds.Filter)
+    matrices = np.array([s.matrix(kind.slow).ravel() for s in group.members], asm.dtype)
     each = np.repeat(matrices, [system.size for system in group.members], axis=0)
     each = np.pad(each, ((0, -y.size % n), (0, 0)))
-    packed = asm.constant(each.reshape(-1, n, each.shape[1]).swapaxes(1, 2))
-    arguments = y.size, asm.offset(y), inputs["u"], packed
-    if order == 0:
-        asm.emit(kernels.lowpass, *arguments)
-    else:
-        state = asm.indices([asm.offset(group.outputs[f"x{i}"]) for i in range(order)])
-        asm.emit(
-            kernels.state_space, *arguments, order, state, asm.reserve(n * (order + 1))
-        )
+    names = filters.state_names(kind.order)
+    names += [name + RESIDUAL for name in names if kind.slow]
+    arguments = {
+        "size": y.size,
+        "order": kind.order,
+        "y": asm.offset(y),
+        "u": locate(asm, group.inputs["u"], unsafe),
+        "matrices": asm.constant(each.reshape(-1, n, each.shape[1]).swapaxes(1, 2)),
+        "places": asm.indices([asm.offset(group.outputs[name]) for name in names]),
+        "spare": asm.reserve(n * (kind.order + 1)),
+    }
+    return lambda: asm.emit(kernels.state_space, kind.slow, **arguments)
 
 
-def taps(asm: Assembler, group: Group, inputs: Mapping[str, int]) -> None:
+def taps(asm: Assembler, group: Group, unsafe: Container[Buffer]) -> Callable[[], None]:
     """Synapses with a finite response."""
     assert isinstance(group.kind, kinds.Taps)
-    y, weights = group.outputs["y"], group.kind.taps
-    history = asm.offset(group.outputs["history"])
-    arguments = y.size, asm.offset(y), inputs["u"], asm.constant(weights)
-    asm.emit(kernels.convolve_taps, *arguments, len(weights), history)
+    arguments = {name: asm.offset(buffer) for name, buffer in group.outputs.items()} | {
+        "size": group.outputs["y"].size,
+        "u": locate(asm, group.inputs["u"], unsafe),
+        "taps": asm.constant(group.kind.taps),
+        "length": len(group.kind.taps),
+    }
+    return lambda: asm.emit(kernels.convolve_taps, **arguments)

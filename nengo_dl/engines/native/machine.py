@@ -2,13 +2,13 @@
 
 import ctypes
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 
 from nengo_dl.engines.native import compiling, flow_kernels
@@ -25,7 +25,7 @@ _LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 def _n_threads() -> int:
     """The cores that this process may use, or the user's ``NUMBA_NUM_THREADS``."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return int(os.environ.get("NUMBA_NUM_THREADS") or len(os.sched_getaffinity(0)))
 
 
 class _Call:

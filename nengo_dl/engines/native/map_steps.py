@@ -1,18 +1,22 @@
 """Instructions that evaluate linear maps, or that find they need not."""
 
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nengo_dl.engines.native import flow_kernels
 from nengo_dl.engines.native.assembler import Assembler
+from nengo_dl.engines.native.compiling import Routine
 from nengo_dl.plan.plan import Buffer, LinearMap, Terms
 
 # Consecutive terms worth vectors; and terms per neuron worth looking for spikes first.
 _RUN, _FAN_OUT = 12, 3
+# Clearing this many values takes as long as starting another instruction.
+_GAP = 256
 
 
-def _is_slice(terms: Terms, size: int) -> bool:
+def is_slice(terms: Terms, size: int) -> bool:
     """Whether terms just copy ``size`` consecutive values of their buffer."""
     rows, columns = terms.rows, terms.columns
     return (
@@ -26,12 +30,25 @@ def _is_slice(terms: Terms, size: int) -> bool:
 
 def locate(asm: Assembler, value: LinearMap, unsafe: Container[Buffer] = ()) -> int:
     """Where a map's value is: in place if possible, but not in ``unsafe`` buffers."""
-    if len(value.terms) == 1 and _is_slice(terms := value.terms[0], value.size):
+    if len(value.terms) == 1 and is_slice(terms := value.terms[0], value.size):
         assert terms.buffer is not None
         if terms.buffer not in unsafe:
             return asm.offset(terms.buffer) + int(terms.columns[0])
     offset = asm.reserve(value.size)
     evaluate(asm, value, offset)
+    return offset
+
+
+def locate_sparse(asm: Assembler, value: LinearMap) -> int:
+    """``locate``, for a map with no constants whose rows are mostly empty."""
+    offset, rows = (
+        asm.reserve(value.size),
+        np.concatenate([t.rows for t in value.terms]),
+    )
+    rows = np.unique(rows)
+    for run in np.split(rows, np.flatnonzero(np.diff(rows) > _GAP) + 1):
+        asm.emit(flow_kernels.assign, "zeros", size=np.ptp(run) + 1, y=offset + run[0])
+    accumulate(asm, value.terms, offset)
     return offset
 
 
@@ -80,7 +97,7 @@ def reordered(value: LinearMap, order: np.ndarray) -> LinearMap:
 
 def permute(asm: Assembler, source: int, target: int, order: np.ndarray) -> None:
     """``target[order] = source``."""
-    asm.emit(flow_kernels.assign, len(order), target, 0)
+    asm.emit(flow_kernels.assign, "zeros", size=len(order), y=target)
     _add_terms(asm, target + order, source + np.arange(len(order)), np.ones(len(order)))
 
 
@@ -113,14 +130,16 @@ def evaluate(asm: Assembler, value: LinearMap, offset: int) -> None:
     """Compute a map's value at ``offset``."""
     constants = constant_part(asm, value)
     parts = list(variable_part(value).terms)
-    whole = next((t for t in parts if _is_slice(t, value.size)), None)
+    whole = next((t for t in parts if is_slice(t, value.size)), None)
     if whole is not None and whole.buffer is not None and not constants.any():
         source = asm.offset(whole.buffer) + whole.columns[0]
-        asm.emit(flow_kernels.copy, value.size, offset, source)
+        asm.emit(flow_kernels.assign, "memory", size=value.size, y=offset, x=source)
         parts.remove(whole)
+    elif constants.any():
+        x = asm.constant(constants)
+        asm.emit(flow_kernels.assign, "constants", size=value.size, y=offset, x=x)
     else:
-        address = asm.constant(constants) if constants.any() else 0
-        asm.emit(flow_kernels.assign, value.size, offset, address)
+        asm.emit(flow_kernels.assign, "zeros", size=value.size, y=offset)
     accumulate(asm, parts, offset)
 
 
@@ -135,29 +154,52 @@ def accumulate(asm: Assembler, parts: Sequence[Terms], offset: int) -> None:
         if terms.buffer in asm.spiking and len(targets) >= max(_FAN_OUT * span, 64):
             _add_spikes(asm, *found.pop())
     if found:
-        _add_terms(asm, *_add_runs(asm, *map(np.concatenate, zip(*found, strict=True))))
+        rest = _Scattered(*map(np.concatenate, zip(*found, strict=True)))
+        for routine, strides in _PATTERNS.items():
+            rest = _add_runs(asm, rest, routine, *strides)
+        _add_terms(asm, *rest)
+
+
+class _Scattered(NamedTuple):
+    targets: np.ndarray
+    sources: np.ndarray
+    coefficients: np.ndarray
+
+
+# How the target and the source move from one term of a run to the next.
+_PATTERNS: dict[Routine, tuple[int, int]] = {
+    flow_kernels.add_runs: (1, 1),
+    flow_kernels.add_spread: (1, 0),
+    flow_kernels.add_gathered: (0, 1),
+}
 
 
 def _add_runs(
-    asm: Assembler, targets: np.ndarray, sources: np.ndarray, coefficients: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Add the terms that lie in long runs, and give the others."""
-    order = np.lexsort((targets, sources - targets))
-    targets, sources, coefficients = targets[order], sources[order], coefficients[order]
-    follows = (np.diff(targets) == 1) & (np.diff(sources) == 1)
+    asm: Assembler, terms: _Scattered, routine: Routine, down: int, across: int
+) -> _Scattered:
+    """Add the terms that lie in long runs of one pattern, and give the others."""
+    if len(terms.targets) < _RUN:
+        return terms
+    line = down * terms.sources - across * terms.targets
+    order = np.lexsort((terms.targets + terms.sources, line))
+    targets, sources, coefficients = (array[order] for array in terms)
+    follows = (np.diff(targets) == down) & (np.diff(sources) == across)
     starts = np.flatnonzero(np.concatenate([[True], ~follows]))
     lengths = np.diff(starts, append=len(targets))
     long = lengths >= _RUN
     if long.any():
-        scaled = np.logical_or.reduceat(coefficients != 1, starts) & long
+        scaled = np.logical_or.reduceat(coefficients != 1, starts) | (down != across)
+        scaled &= long
         places = np.where(scaled, np.cumsum(lengths * scaled) - lengths, -1)
         columns = targets[starts], sources[starts], lengths, places
         table = np.column_stack(columns)[long]
         table = table[np.argsort(table[:, 0], kind="stable")]
         packed = asm.constant(coefficients[np.repeat(scaled, lengths)])
-        asm.emit(flow_kernels.add_runs, len(table), asm.indices(table), packed)
+        asm.emit(
+            routine, count=len(table), table=asm.indices(table), coefficients=packed
+        )
     rest = np.repeat(~long, lengths)
-    return targets[rest], sources[rest], coefficients[rest]
+    return _Scattered(targets[rest], sources[rest], coefficients[rest])
 
 
 def _add_terms(
@@ -166,9 +208,13 @@ def _add_terms(
     if len(targets):
         # In the order of their sources, successive terms seldom wait on one target.
         order = np.argsort(sources, kind="stable")
-        places = asm.indices(targets[order]), asm.indices(sources[order])
-        packed = asm.constant(coefficients[order])
-        asm.emit(flow_kernels.add_terms, len(targets), *places, packed)
+        asm.emit(
+            flow_kernels.add_terms,
+            count=len(targets),
+            targets=asm.indices(targets[order]),
+            sources=asm.indices(sources[order]),
+            coefficients=asm.constant(coefficients[order]),
+        )
 
 
 def _add_spikes(
@@ -179,11 +225,10 @@ def _add_spikes(
     starts = np.searchsorted(sources[order], low + np.arange(size + 1))
     asm.emit(
         flow_kernels.add_spikes,
-        size,
-        low,
-        asm.indices(starts),
-        asm.indices(targets[order]),
-        asm.constant(coefficients[order]),
-        asm.bit_table,
-        asm.reserve(size),
+        size=size,
+        x=low,
+        starts=asm.indices(starts),
+        targets=asm.indices(targets[order]),
+        coefficients=asm.constant(coefficients[order]),
+        **asm.spike_search(size),
     )

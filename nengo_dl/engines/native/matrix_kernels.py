@@ -1,183 +1,197 @@
 """
 Matrix products, and the changes that learning rules make to matrices.
 
-The products take a table with a line per block: where its matrix, ``x`` and ``y`` are,
-and its rows and columns.
+The products take a ``table`` with a line for each of ``count`` blocks: where its
+matrix, ``x`` and ``y`` are, and its rows and columns.
 """
 
-from nengo_dl.engines.native.compiling import Pointer, helper
-from nengo_dl.engines.native.pointers import (
-    as_indices,
-    at,
-    copy_eight,
-    filled,
-    indices,
-    lanes,
-    like,
-    load,
-    store,
-)
-from nengo_dl.engines.native.vectors import first, nonzero_bits, total
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from nengo_dl.engines.native.compiling import Frame
+from nengo_dl.expr import passes
+from nengo_dl.expr.llvm import I32, Pointer, Value, render
 
 #: Vectors in a panel of rows, which the products by columns keep in registers.
 PANEL = 4
 
 
-def by_rows(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """A dot product per row. Matrices with no address, ``a[2]``, are in memory."""
-    table, n = indices(a[1]), lanes(m)
-    matrices = like(a[2], m) if a[2] else m
-    for line in range(0, 5 * a[0], 5):
-        w = at(matrices, table[line])
-        x, y = at(m, table[line + 1]), at(m, table[line + 2])
-        columns = table[line + 4]
-        last = (columns - 1) & -n
-        for row in range(table[line + 3]):
-            even = first(load(w, last) * load(x, last), columns - last)
-            odd = filled(m, 0)
-            if last & n:
-                odd = load(w, 0) * load(x, 0)
-            for j in range(last & n, last, 2 * n):
-                even += load(w, j) * load(x, j)
-                odd += load(w, j + n) * load(x, j + n)
-            y[row] = total(even + odd)
-            w = at(w, columns)
-    return 0
+@dataclass(frozen=True)
+class _Operands:
+    w: Pointer
+    x: Pointer
+    y: Pointer
+    rows: Value
+    columns: Value
 
 
-def by_one_column(a: Pointer, m: Pointer, c: Pointer) -> int:
+def _blocks(f: Frame, matrices: Pointer) -> Iterator[_Operands]:
+    for block in f.range(0, f.integer("count")):
+        line = f.indices("table") + 5 * block
+        yield _Operands(
+            matrices + line[0], f.m + line[1], f.m + line[2], line[3], line[4]
+        )
+
+
+def by_rows(f: Frame, changing: bool = False) -> None:
+    """A dot product per row. Matrices that are ``changing`` are in memory."""
+    n = f.lanes
+    for b in _blocks(f, f.m if changing else f.constants("matrices")):
+        last = (b.columns - 1) & -n
+        inside, odd_start = f.before(b.columns - last), last & n
+        for row in f.range(0, b.rows):
+            w = b.w + row * b.columns
+            even = f.cell(inside.choose(w.load(last) * b.x.load(last), 0))
+            odd = f.cell(odd_start.differs(0).choose(w.load(0) * b.x.load(0), 0))
+            for j in f.range(odd_start, last, 2 * n):
+                even.value += w.load(j) * b.x.load(j)
+                odd.value += w.load(j + n) * b.x.load(j + n)
+            b.y[row] = (even.value + odd.value).total()
+
+
+def by_one_column(f: Frame) -> None:
     """``by_columns`` for matrices of one column, as one-dimensional encoders are."""
-    table, matrices = indices(a[1]), like(a[2], m)
-    for line in range(0, 5 * a[0], 5):
-        w, y = at(matrices, table[line]), at(m, table[line + 2])
-        x = filled(m, m[table[line + 1]])
-        for i in range(0, table[line + 3], lanes(m)):
-            store(y, i, load(w, i) * x)
-    return 0
+    for b in _blocks(f, f.constants("matrices")):
+        x = f.value(f.vector, b.x[0])
+        for i in f.range(0, b.rows, f.lanes):
+            b.y.store(i, b.w.load(i) * x)
 
 
-@helper
-def _add_columns(
-    w: Pointer,
-    x: Pointer,
-    y: Pointer,
-    line: Pointer,
-    chosen: Pointer,
-    count: int,
-    every: bool,
-) -> None:
-    """``y = w @ x``, from ``every`` column or from the ``chosen`` ones."""
-    n, rows, columns, i = lanes(w), line[3], line[4], 0
-    while rows - i > (PANEL - 1) * n:
-        s0 = s1 = s2 = s3 = filled(w, 0)
-        for k in range(count):
-            j = k if every else chosen[k]
-            column, value = at(w, j * PANEL * n), filled(w, x[j])
-            s0 += load(column, 0) * value
-            s1 += load(column, n) * value
-            s2 += load(column, 2 * n) * value
-            s3 += load(column, 3 * n) * value
-        store(y, i, s0)
-        store(y, i + n, s1)
-        store(y, i + 2 * n, s2)
-        store(y, i + 3 * n, s3)
-        w, i = at(w, columns * PANEL * n), i + PANEL * n
-    while i < rows:
-        s0 = s1 = filled(w, 0)
-        for k in range(count):
-            j = k if every else chosen[k]
-            s0, s1 = s1, s0 + load(w, j * n) * x[j]  # Two sums halve the wait for each.
-        store(y, i, s0 + s1)
-        w, i = at(w, columns * n), i + n
+def _add_columns(f: Frame, b: _Operands, spikes: bool) -> None:
+    """``y = w @ x``. With ``spikes``, it reads only the columns where x is not 0."""
+    n, i = f.lanes, f.cell(0)
+    found, count = find_nonzero(f, b.x, b.columns) if spikes else (None, b.columns)
+    with f.as_long_as(lambda: b.rows - i.value > (PANEL - 1) * n):
+        w, sums = b.w + i.value * b.columns, [f.cell(f.zeros) for _ in range(PANEL)]
+        for k in f.range(0, count):
+            j = k if found is None else found[k]
+            column, x = w + j * (PANEL * n), f.value(f.vector, b.x[j])
+            for part, total in enumerate(sums):
+                total.value += column.load(part * n) * x
+        for total in sums:
+            b.y.store(i.value, total.value)
+            i.value += n
+    for row in f.range(i.value, b.rows, n):
+        w, now, then = b.w + row * b.columns, f.cell(f.zeros), f.cell(f.zeros)
+        for k in f.range(0, count):
+            j = k if found is None else found[k]
+            # Two sums in turn halve the wait for each.
+            now.value, then.value = then.value, now.value + w.load(j * n) * b.x[j]
+        b.y.store(row, now.value + then.value)
 
 
-def by_columns(a: Pointer, m: Pointer, c: Pointer) -> int:
+def by_columns(f: Frame, spikes: bool = False) -> None:
     """
     A sum of columns, for matrices packed as panels of rows.
 
     It writes whole vectors, so blocks must come in the order of their outputs.
     """
-    table, matrices = indices(a[1]), like(a[2], m)
-    for block in range(a[0]):
-        line = at(table, 5 * block)
-        w, x, y = at(matrices, line[0]), at(m, line[1]), at(m, line[2])
-        _add_columns(w, x, y, line, line, line[4], True)
-    return 0
+    for b in _blocks(f, f.constants("matrices")):
+        _add_columns(f, b, spikes)
 
 
-@helper
-def find_nonzero(x: Pointer, size: int, found: Pointer, table: Pointer) -> int:
+def by_spikes(f: Frame) -> None:
+    """``by_columns``, reading only the columns of neurons that fired."""
+    by_columns(f, spikes=True)
+
+
+def find_nonzero(f: Frame, x: Pointer, size: Value) -> tuple[Pointer, Value]:
     """
     List where ``x`` is not zero, and count those places, without a branch on any.
 
-    For each byte, ``table`` has the positions of its set bits, and later their number.
+    For each byte, the argument ``bits`` has the positions of its set bits, and later
+    their number. The list is written at the argument ``found``.
     """
-    count = 0
-    for j in range(0, size, lanes(x)):
-        bits = nonzero_bits(first(load(x, j), size - j))
-        for shift in range(0, lanes(x), 8):
+    table, count = f.indices("bits"), f.cell(0)
+    found = Pointer(f, I32, f.memory("found").text)
+    for j in f.range(0, size, f.lanes):
+        bits = (x.load(j).differs(0) & f.before(size - j)).bit_set()
+        for shift in range(0, f.lanes, 8):
             byte = (bits >> shift) & 255
-            copy_eight(at(found, count), at(table, 8 * byte), j + shift)
-            count += table[8 * 256 + byte]
-    return count
+            found.store(count.value, table.load(8 * byte, 8) + (j + shift).to(I32), 8)
+            count.value += table[8 * 256 + byte]
+    return found, count.value
 
 
-def by_spikes(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``by_columns``, reading only the columns of neurons that fired."""
-    table, matrices, bits = indices(a[1]), like(a[2], m), indices(a[3])
-    found = as_indices(at(m, a[4]))
-    for block in range(a[0]):
-        line = at(table, 5 * block)
-        w, x, y = at(matrices, line[0]), at(m, line[1]), at(m, line[2])
-        count = find_nonzero(x, line[4], found, bits)
-        _add_columns(w, x, y, line, found, count, False)
-    return 0
+def by_patches(f: Frame, spikes: bool) -> None:
+    """A convolution: ``by_columns`` for each position's patch."""
+    taps, channels, filters = map(f.integer, ("taps", "channels", "filters"))
+    x, patch = f.memory("x"), f.memory("patch")
+    for position in f.range(0, f.integer("positions")):
+        for tap in f.range(0, taps):
+            source = f.indices("sources")[position * taps + tap]
+            inside = x + (source < 0).choose(0, source)
+            for j in f.range(0, channels, f.lanes):
+                patch.store(tap * channels + j, (source < 0).choose(0, inside.load(j)))
+        w, y = f.constants("matrix"), f.memory("y") + position * filters
+        _add_columns(f, _Operands(w, patch, y, filters, taps * channels), spikes)
 
 
-def by_patches(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """A convolution: ``by_columns``, or ``by_spikes``, for each position's patch."""
-    w, x, y = like(a[0], m), at(m, a[1]), at(m, a[2])
-    taps, channels, sources, line = a[4], a[5], indices(a[6]), indices(a[7])
-    patch, found = at(m, a[9]), as_indices(at(m, a[10]))
-    for position in range(a[3]):
-        for tap in range(taps):
-            source = sources[position * taps + tap]
-            for j in range(0, channels, lanes(m)):
-                values = load(x, source + j) if source >= 0 else filled(m, 0)
-                store(patch, tap * channels + j, values)
-        output = at(y, position * line[3])
-        if a[8]:
-            count = find_nonzero(patch, line[4], found, indices(a[8]))
-            _add_columns(w, patch, output, line, found, count, False)
-        else:
-            _add_columns(w, patch, output, line, line, line[4], True)
-    return 0
+def add_to(
+    f: Frame,
+    state: Pointer,
+    residual: Pointer | None,
+    change: Value,
+    inside: Value | None = None,
+) -> Value:
+    """Add to a vector of state, with Kahan's sum if it has a residual, and give it."""
+    places = {"state": state} | ({"state.residual": residual} if residual else {})
+    old = {name: place.load(0) for name, place in places.items()}
+    formula = passes.COMPENSATED_SUM if residual else passes.SUM
+    new = render(f, formula, old | {"change": change}, f.vector)
+    for name, place in places.items():
+        place.store(
+            0, new[name] if inside is None else inside.choose(new[name], old[name])
+        )
+    return new["state"]
 
 
-def add_outer(a: Pointer, m: Pointer, c: Pointer) -> int:
-    """``W += outer(left, right) + decay[:, None] * W``; no decay if it is at -1."""
-    rows, columns, n = a[0], a[1], lanes(m)
-    left, right, last = at(m, a[3]), at(m, a[4]), (columns - 1) & -n
-    for row in range(rows):
-        w, scale = at(m, a[2] + row * columns), left[row]
-        decay = m[a[5] + row] if a[5] >= 0 else scale - scale
-        if scale != 0 or decay != 0:
-            for j in range(0, last, n):
-                old = load(w, j)
-                store(w, j, old + (scale * load(right, j) + decay * old))
-            old = load(w, last)
-            change = scale * load(right, last) + decay * old
-            store(w, last, old + first(change, columns - last))
-    return 0
+def add_outer(
+    f: Frame, decays: tuple[bool, ...], compensated: bool, product: bool
+) -> None:
+    """
+    ``W += sum(outer(left_i, right_i) + decay_i[:, None] * W)``, in one pass.
+
+    With ``product``, the same pass gives ``y = W @ x`` for the new weights.
+    """
+    for row in f.range(0, f.integer("rows")):
+        _learn_row(f, row, decays, compensated, product)
 
 
-def least_squares_gain(a: Pointer, m: Pointer, c: Pointer) -> int:
+def _learn_row(
+    f: Frame, row: Value, decays: tuple[bool, ...], compensated: bool, product: bool
+) -> None:
+    columns, rules, total = f.integer("columns"), range(len(decays)), f.cell(f.zeros)
+    w, last = f.memory("weights") + row * columns, (columns - 1) & -f.lanes
+    lost = f.memory("residual") + row * columns if compensated else None
+    lefts = [f.value(f.vector, f.memory(f"left{i}")[row]) for i in rules]
+    rates = [f.value(f.vector, f.memory(f"decay{i}")[row]) for i in rules if decays[i]]
+
+    def learn(j: Value, inside: Value | None = None) -> None:
+        terms = [left * f.memory(f"right{i}").load(j) for i, left in enumerate(lefts)]
+        terms += [rate * w.load(j) for rate in rates]
+        new = add_to(f, w + j, lost and lost + j, sum(terms[1:], terms[0]), inside)
+        if product:
+            term = new * f.memory("x").load(j)
+            total.value += term if inside is None else inside.choose(term, 0)
+
+    changes = reduce(or_, (factor.lane(0).differs(0) for factor in (*lefts, *rates)))
+    with f.when(changes | product):
+        for j in f.range(0, last, f.lanes):
+            learn(j)
+        learn(last, f.before(columns - last))
+    if product:
+        f.memory("y")[row] = total.value.total()
+
+
+def least_squares_gain(f: Frame) -> None:
     """``gain = Px / (1 + x . Px)``; then ``Px`` is negated, ready for ``add_outer``."""
-    x, product, gain = at(m, a[1]), at(m, a[2]), at(m, a[3])
-    norm = 1.0
-    for i in range(a[0]):
-        norm += x[i] * product[i]
-    for i in range(a[0]):
-        gain[i] = product[i] / norm
+    x, product, gain = map(f.memory, ("x", "product", "gain"))
+    norm = f.cell(1, f.real)
+    for i in f.range(0, f.integer("size")):
+        norm.value += x[i] * product[i]
+    for i in f.range(0, f.integer("size")):
+        gain[i] = product[i] / norm.value
         product[i] = -product[i]
-    return 0

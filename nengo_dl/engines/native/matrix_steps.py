@@ -8,19 +8,21 @@ import numpy as np
 
 from nengo_dl.engines.native import matrix_kernels as kernels
 from nengo_dl.engines.native.assembler import Assembler
-from nengo_dl.engines.native.compiling import Kernel
-from nengo_dl.engines.native.map_steps import locate, locate_parts
+from nengo_dl.engines.native.compiling import Routine
+from nengo_dl.engines.native.map_steps import is_slice, locate, locate_parts
+from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Group, LinearMap
 
 # With fewer, a thread's last block, which needs the slowest kernel, would dominate.
 _BLOCKS_PER_THREAD = 20
+_NOWHERE = 2**62
 
 
-def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Kernel:
+def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Routine:
     """The kernel with the fewest vector operations, if a fifth of the neurons fire."""
     height, width = -(-rows // lanes), -(-columns // lanes)
-    costs = {
+    costs: dict[Routine, float] = {
         kernels.by_rows: rows * (width + 6.0),
         kernels.by_columns: height * (columns + 2.0),
     }
@@ -48,18 +50,26 @@ def matmul(asm: Assembler, group: Group) -> None:
     blocks, x = group.members, group.inputs["x"]
     rows = np.array([block.rows for block in blocks])
     columns = np.array([block.columns for block in blocks])
-    sources = locate_parts(asm, x, columns)
+    sources = asm.sources[group] = locate_parts(asm, x, columns)
     targets = asm.offset(group.outputs["y"]) + np.cumsum(rows) - rows
     table = np.column_stack([np.zeros_like(rows), sources, targets, rows, columns])
     chosen = [
         _kernel_for(block.rows, block.columns, spikes, asm.lanes)
         for block, spikes in zip(blocks, reads_spikes(asm, x, columns), strict=True)
     ]
+    absorbed = np.zeros(len(blocks), bool)
+    absorbed[list(asm.absorbed.get(group, ()))] = True
+    # Neurons have already written what they decode, and nothing may spill into that.
+    taken = np.append(targets[absorbed], _NOWHERE)
+    room = taken[np.searchsorted(taken, targets, "right")] - targets
+    for i in np.flatnonzero(room < rows + -rows % asm.lanes):
+        chosen[i] = kernels.by_rows
     # Kernels that write whole vectors must go in the order of their outputs. The other
     # goes last, in the order of its inputs, so that each is fetched from memory once.
     exact = np.array([kernel is kernels.by_rows for kernel in chosen])
     by_source = np.argsort(sources, kind="stable")
     for order in (np.flatnonzero(~exact), by_source[exact[by_source]]):
+        order = order[~absorbed[order]]
         n_parts = asm.n_parts(2 * int(rows[order] @ columns[order]))
         n_parts = min(n_parts, 1 + len(order) // _BLOCKS_PER_THREAD)
         for i in asm.side_by_side(n_parts):
@@ -73,7 +83,7 @@ def matmul(asm: Assembler, group: Group) -> None:
 
 
 def _emit_blocks(
-    asm: Assembler, kernel: Kernel, blocks: list[kinds.Block], table: np.ndarray
+    asm: Assembler, kernel: Routine, blocks: list[kinds.Block], table: np.ndarray
 ) -> None:
     packed, size = [], 0
     for shape, same in _runs(
@@ -85,10 +95,13 @@ def _emit_blocks(
         table[same, 0] = size + matrices.shape[1] * np.arange(len(same))
         packed.append(matrices.ravel())
         size += matrices.size
-    arguments = [len(blocks), asm.indices(table), asm.constant(np.concatenate(packed))]
-    if kernel is kernels.by_spikes:
-        arguments += asm.bit_table, asm.reserve(table[:, 4].max())
-    asm.emit(kernel, *arguments)
+    asm.emit(
+        kernel,
+        count=len(blocks),
+        table=asm.indices(table),
+        matrices=asm.constant(np.concatenate(packed)),
+        **(asm.spike_search(table[:, 4].max()) if kernel is kernels.by_spikes else {}),
+    )
 
 
 def _runs(items: Any, key: Callable[[int], Any]) -> list[tuple[Any, list[int]]]:
@@ -108,39 +121,95 @@ def product(asm: Assembler, group: Group) -> None:
     kind = group.kind
     assert isinstance(kind, kinds.Product)
     size, count = kind.rows * kind.columns, len(group.members)
-    matrices = locate_parts(asm, group.inputs["matrix"], np.full(count, size))
     sources = locate_parts(asm, group.inputs["x"], np.full(count, kind.columns))
     targets = asm.offset(group.outputs["y"]) + kind.rows * np.arange(count)
+    matrix = group.inputs["matrix"]
+    if matrix.terms and (learning := asm.deferred.pop(matrix.terms[0].buffer, None)):
+        _learn(asm, learning, sources, targets)
+        return
+    matrices = locate_parts(asm, matrix, np.full(count, size))
     table = np.broadcast_arrays(matrices, sources, targets, kind.rows, kind.columns)
-    asm.emit(kernels.by_rows, count, asm.indices(np.column_stack(table)), 0)
+    asm.emit(
+        kernels.by_rows, True, count=count, table=asm.indices(np.column_stack(table))
+    )
 
 
 def plastic(asm: Assembler, group: Group) -> None:
-    """The changes of learning rules, one rule after another."""
-    kind = group.kind
+    """The changes of learning rules: now, or with a product that comes first."""
+    kind, weights = group.kind, group.outputs["weights"]
     assert isinstance(kind, kinds.Plastic)
-    rows, columns, count = kind.rows, kind.columns, len(group.members)
+    for reader in asm.plan.groups:
+        reads = [
+            (name, value)
+            for name, value in reader.inputs.items()
+            if any(terms.buffer is weights for terms in value.terms)
+        ]
+        if reads:
+            (name, value), *others = reads
+            whole = len(value.terms) == 1 and is_slice(value.terms[0], weights.size)
+            same = reader.kind == kinds.Product(kind.rows, kind.columns)
+            if (
+                same
+                and name == "matrix"
+                and whole
+                and value.size == weights.size
+                and not others
+            ):
+                asm.deferred[weights] = group
+                return
+            break
+    _learn(asm, group)
+
+
+def _learn(
+    asm: Assembler,
+    group: Group,
+    sources: np.ndarray | None = None,
+    targets: np.ndarray | None = None,
+) -> None:
+    kind, count = group.kind, len(group.members)
+    assert isinstance(kind, kinds.Plastic)
     places = {
         name: locate_parts(asm, value, np.full(count, value.size // count))
         for name, value in group.inputs.items()
     }
+    places |= _matrices(asm, group, "weights")
+    if sources is not None and targets is not None:
+        places |= {"x": sources, "y": targets}
     for i in range(count):
-        weights = asm.offset(group.outputs["weights"]) + i * rows * columns
-        # Every decay acts on the old weights, so the one rule with a decay goes first.
-        for rule in np.argsort(np.logical_not(kind.decays), kind="stable"):
-            decay = places[f"decay{rule}"][i] if kind.decays[rule] else -1
-            left, right = places[f"left{rule}"][i], places[f"right{rule}"][i]
-            asm.emit(kernels.add_outer, rows, columns, weights, left, right, decay)
+        asm.emit(
+            kernels.add_outer,
+            kind.decays,
+            "residual" in places,
+            "x" in places,
+            rows=kind.rows,
+            columns=kind.columns,
+            **{name: offsets[i] for name, offsets in places.items()},
+        )
+
+
+def _matrices(asm: Assembler, group: Group, name: str) -> dict[str, np.ndarray]:
+    """Where each member's matrix is, and its residual, for ``add_outer``."""
+    size = group.outputs[name].size
+    starts = np.arange(0, size, size // len(group.members))
+    return {
+        role: asm.offset(group.outputs[output]) + starts
+        for role, output in (("weights", name), ("residual", name + RESIDUAL))
+        if output in group.outputs
+    }
 
 
 def least_squares(asm: Assembler, group: Group) -> None:
     """Recursive least squares."""
     assert isinstance(group.kind, kinds.LeastSquares)
     n, first = group.kind.size, locate(asm, group.inputs["x"])
-    product = asm.reserve(n)
+    product, matrices = asm.reserve(n), _matrices(asm, group, "inverse")
     for i in range(len(group.members)):
         x, gain = first + i * n, asm.offset(group.outputs["gain"]) + i * n
-        inverse = asm.offset(group.outputs["inverse"]) + i * n * n
-        asm.emit(kernels.by_rows, 1, asm.indices([inverse, x, product, n, n]), 0)
-        asm.emit(kernels.least_squares_gain, n, x, product, gain)
-        asm.emit(kernels.add_outer, n, n, inverse, product, gain, -1)
+        inverse = {role: offsets[i] for role, offsets in matrices.items()}
+        table = asm.indices([inverse["weights"], x, product, n, n])
+        asm.emit(kernels.by_rows, True, count=1, table=table)
+        asm.emit(kernels.least_squares_gain, size=n, x=x, product=product, gain=gain)
+        settings = (False,), "residual" in inverse, False
+        factors = {"left0": product, "right0": gain}
+        asm.emit(kernels.add_outer, *settings, rows=n, columns=n, **factors, **inverse)

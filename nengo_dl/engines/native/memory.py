@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nengo_dl.engines.native.vectors import BYTES
+from nengo_dl.expr.llvm import BYTES
 from nengo_dl.plan.plan import Buffer, Plan
 
 _LANES = BYTES // 4

@@ -1,7 +1,7 @@
 """A plan, with its parameters' values, as lists of instructions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -9,34 +9,40 @@ from nengo_dl.engines.native import (
     convolution_steps,
     flow_kernels,
     flow_steps,
+    formula_steps,
+    fusion,
     matrix_steps,
-    neuron_steps,
 )
-from nengo_dl.engines.native.assembler import Assembler, HostCall, Segment
-from nengo_dl.engines.native.compiling import Kernel
+from nengo_dl.engines.native.assembler import Assembler, HostCall, Segment, as_code
 from nengo_dl.engines.native.map_steps import concatenate, locate
 from nengo_dl.engines.native.memory import aligned_zeros
-from nengo_dl.plan import kinds, summary
+from nengo_dl.plan import elementwise, kinds, summary
 from nengo_dl.plan.plan import Buffer, Group, Plan
 
 _STEPS: dict[type, Callable[[Assembler, Group], None]] = {
     kinds.Clock: flow_steps.clock,
     kinds.Sum: flow_steps.add_up,
-    kinds.Multiply: flow_steps.multiply,
     kinds.Matmul: matrix_steps.matmul,
     kinds.Convolve: convolution_steps.convolve,
     kinds.Product: matrix_steps.product,
     kinds.Plastic: matrix_steps.plastic,
     kinds.LeastSquares: matrix_steps.least_squares,
-    kinds.Neurons: neuron_steps.neurons,
 }
 
-# These may be updates, which all need their inputs before any runs.
-_UPDATES: dict[type, Callable[[Assembler, Group, Mapping[str, int]], None]] = {
+#: Finds a group's inputs, outside some buffers, and gives what then adds its own work.
+#: Updates need the two apart, since all must have their inputs before any runs.
+Preparation = Callable[[Assembler, Group, Container[Buffer]], Callable[[], None]]
+_PREPARATIONS: dict[type, Preparation] = {
     kinds.Hold: flow_steps.hold,
-    kinds.Filter: flow_steps.linear_filter,
+    kinds.Filter: flow_steps.high_order,
     kinds.Taps: flow_steps.taps,
 }
+
+
+def _preparation(group: Group) -> Preparation | None:
+    if elementwise.dynamics_of(group):
+        return formula_steps.prepare
+    return _PREPARATIONS.get(type(group.kind))
 
 
 def obstacle(plan: Plan) -> str | None:
@@ -49,7 +55,8 @@ def obstacle(plan: Plan) -> str | None:
     if any(parameter in plan.slots for parameter in plan.learned):
         return "a parameter is both trainable and under a learning rule"
     for group in plan.groups:
-        if type(group.kind) not in (*_STEPS, *_UPDATES, kinds.Host, kinds.Noise):
+        known = (*_STEPS, kinds.Host, kinds.Noise)
+        if type(group.kind) not in known and not _preparation(group):
             return f"only the graph has a kernel for {summary.title(group)}"
     return None
 
@@ -60,6 +67,8 @@ class Program:
 
     ``feeds`` (one per input), ``noise`` and ``records`` (one per readout) are views of
     the ``(batch, capacity, size)`` arrays that the instructions read and write.
+    ``parts`` has the same instructions by group, and under None those that move inputs
+    and readouts, so that each can be timed.
     """
 
     def __init__(
@@ -72,11 +81,13 @@ class Program:
         threads: int,
     ) -> None:
         asm = self._asm = Assembler(plan, banks, threads)
-        neuron_steps.place_currents(asm)
+        fusion.arrange(asm)
         self._shape = batch, capacity
         self.segments = asm.segments
         self.records: list[np.ndarray] = [np.empty(0)] * len(plan.readouts)
         self.feeds = [self._fetch(buffer) for buffer in plan.inputs]
+        self.parts: dict[Group | None, np.ndarray] = {}
+        self._credit(None)
         self.noise: list[tuple[Group, np.ndarray]] = []
         # Leaving compiled code is slow, so calls wait until their results are needed.
         self._waiting: list[HostCall] = []
@@ -86,30 +97,44 @@ class Program:
             if any(t.buffer in self._awaited for t in terms):
                 self._call_hosts()
             self._add_group(group)
+            self._credit(group)
         self._call_hosts()
         self._add_readouts(periods, late=False)
+        self._credit(None)
         unsafe = {buffer for group in plan.updates for buffer in group.outputs.values()}
-        inputs = [self._locate_inputs(group, unsafe) for group in plan.updates]
-        for group, places in zip(plan.updates, inputs, strict=True):
-            _UPDATES[type(group.kind)](asm, group, places)
+        updates = {}
+        for group in plan.updates:
+            prepare = _preparation(group)
+            assert prepare is not None
+            updates[group] = prepare(asm, group, unsafe)
+            self._credit(group)
+        for group, finish in updates.items():
+            finish()
+            self._credit(group)
         self._add_readouts(periods, late=True)
+        self._credit(None)
         self.segments.append(Segment(asm.take_code()))
         flat = aligned_zeros(batch * asm.size, asm.dtype)
         self.memory = flat.reshape(batch, asm.size)
         self._arrays = asm.arrays  # The instructions hold only their addresses.
         del self._asm
 
-    def _locate_inputs(self, group: Group, unsafe: set[Buffer]) -> dict[str, int]:
-        return {name: locate(self._asm, v, unsafe) for name, v in group.inputs.items()}
+    def _credit(self, group: Group | None) -> None:
+        """Note that the instructions since the last call are those of ``group``."""
+        code, self._asm.log = as_code(self._asm.log), []
+        self.parts[group] = np.append(self.parts.get(group, code[:0]), code)
 
-    def _transfer(self, kernel: Kernel, size: int, offset: int) -> np.ndarray:
+    def _transfer(self, outwards: bool, size: int, offset: int) -> np.ndarray:
         array = np.zeros((*self._shape, size), self._asm.dtype)
         if size:
-            self._asm.emit(kernel, size, offset, array.ctypes.data, array[0].size, size)
+            place = {"array": array.ctypes.data, "stride": array[0].size}
+            self._asm.emit(
+                flow_kernels.transfer, outwards, size=size, values=offset, **place
+            )
         return array
 
     def _fetch(self, buffer: Buffer) -> np.ndarray:
-        return self._transfer(flow_kernels.fetch, buffer.size, self._asm.offset(buffer))
+        return self._transfer(False, buffer.size, self._asm.offset(buffer))
 
     def _call_hosts(self) -> None:
         if self._waiting:
@@ -121,7 +146,7 @@ class Program:
         if kind is kinds.Noise:
             self.noise.append((group, self._fetch(group.outputs["out0"])))
         elif kind is kinds.Host:
-            places = self._locate_inputs(group, set())
+            places = {n: locate(asm, value) for n, value in group.inputs.items()}
             reads = [
                 slice(places[n], places[n] + v.size) for n, v in group.inputs.items()
             ]
@@ -131,8 +156,8 @@ class Program:
             ]
             self._waiting.append(HostCall(group, tuple(reads), tuple(writes)))
             self._awaited.update(group.outputs.values())
-        elif kind in _UPDATES:
-            _UPDATES[kind](asm, group, self._locate_inputs(group, set()))
+        elif prepare := _preparation(group):
+            prepare(asm, group, ())()
         else:
             _STEPS[kind](asm, group)
 
@@ -145,13 +170,12 @@ class Program:
         for period, members in by_period.items():
             values = [asm.plan.readouts[i].value for i in members]
             if period != 1:
-                asm.emit(
-                    flow_kernels.unless_sampled, 0, asm.constant([period], np.float64)
-                )
+                address = asm.constant([period], np.float64)
+                asm.emit(flow_kernels.unless_sampled, skip=0, period=address)
             gate, whole = len(asm.instructions), concatenate(values)
-            array = self._transfer(flow_kernels.record, whole.size, locate(asm, whole))
+            array = self._transfer(True, whole.size, locate(asm, whole))
             if period != 1:
-                asm.instructions[gate - 1][1] = len(asm.instructions) - gate
+                asm.instructions[gate - 1][2] = sum(map(len, asm.instructions[gate:]))
             ends = np.cumsum([value.size for value in values])
             for i, part in zip(
                 members, np.split(array, ends[:-1], axis=2), strict=True

@@ -146,18 +146,18 @@ def test_equal_instances_stay_apart_so_that_one_can_be_changed_between_runs():
 
 
 @pytest.mark.parametrize(
-    "make, expected",
+    "make",
     [
-        (lambda i, n: nengo_dl.NirIF(), [1, 3]),
-        (lambda i, n: nengo_dl.NirLIF(0.02 + 1e-7 * (i == 1)), [1, 1, 2]),
-        (lambda i, n: nengo_dl.NirLIF(np.linspace(0.01, 0.02, n)), [1, 1, 1, 1]),
-        (lambda i, n: nengo_loihi.LoihiLIF(), [1, 3]),
+        lambda i, n: nengo_dl.NirIF(),
+        lambda i, n: nengo_dl.NirLIF(0.02 + 1e-7 * (i == 1)),
+        lambda i, n: nengo_dl.NirLIF(np.linspace(0.01, 0.02, n)),
+        lambda i, n: nengo_loihi.LoihiLIF(),
     ],
 )
-def test_the_chips_types_share_a_call_where_their_constants_are_equal(make, expected):
+def test_the_chips_types_need_no_call_whatever_their_constants(make):
     net = network([make(i, n) for i, n in enumerate(SIZES)])
     with simulator(net, dtype="float64", minibatch_size=2) as sim:
-        assert calls(sim) == expected
+        assert calls(sim) == []
         sim.run_steps(30)
         assert_as_nengo(sim, net, 30)
 

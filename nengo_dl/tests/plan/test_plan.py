@@ -125,7 +125,8 @@ def test_state_is_named_for_the_objects_that_it_belongs_to():
             for i in "01"
             for s in ("left", "right")
         ),
-        "connections[0].rules[0].inv_gamma",
+        "connections[0].weights.residual",
+        *(f"connections[0].rules[0].inv_gamma{part}" for part in ("", ".residual")),
         "connections[0].rules[1].activities.y",
         "probes[0].weighted",
         *("probes[1].filtered", "probes[1].filtered.history"),

@@ -1,10 +1,6 @@
-"""
-Random numbers as a function of (seed, step, batch element, stream).
+"""The random numbers of ``models.noise``, as tensors."""
 
-Having no state, they do not depend on chunks, replicas or the backend, and a step that
-is recomputed for its gradient draws what it drew before.
-"""
-
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +8,7 @@ from keras import ops
 
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP
+from nengo_dl.models import noise
 
 
 def word(x: Any) -> Tensor:
@@ -21,11 +18,25 @@ def word(x: Any) -> Tensor:
     return ops.cast(x, "uint32")
 
 
+@dataclass(frozen=True)
+class _Word:
+    """TensorFlow has no operators for the bits of integers."""
+
+    x: Tensor
+
+    def __xor__(self, other: "_Word") -> "_Word":
+        return _Word(ops.bitwise_xor(self.x, other.x))
+
+    def __rshift__(self, count: Tensor) -> "_Word":
+        return _Word(ops.right_shift(self.x, count))
+
+    def __mul__(self, factor: Tensor) -> "_Word":
+        return _Word(self.x * factor)
+
+
 def mix(x: Tensor) -> Tensor:
-    """A one-to-one hash of 32 bits, in which each input bit affects all the output."""
-    for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
-        x = ops.bitwise_xor(x, ops.right_shift(x, word(shift))) * word(factor)
-    return ops.bitwise_xor(x, ops.right_shift(x, word(16)))
+    """``noise.mix`` of a tensor."""
+    return noise.mix(_Word(x), word).x
 
 
 def row_keys(values: Values) -> Tensor:
@@ -38,20 +49,3 @@ def uniform(values: Values, streams: Tensor, dtype: str) -> Tensor:
     bits = mix(row_keys(values)[:, None] + mix(word(streams)))
     whole = ops.cast(ops.right_shift(bits, word(9)), "int32")
     return (ops.cast(whole, dtype) + 0.5) / 2**23
-
-
-def poisson(mean: Tensor, u: Tensor) -> Tensor:
-    """The least count whose cumulative probability reaches ``u``."""
-    log_mean = ops.log(mean)
-
-    def unfinished(k: Tensor, log_p: Tensor, total: Tensor) -> Tensor:
-        # Rounding can leave the total short of u for ever, so stop far in the tail.
-        return ops.logical_and(total < u, ops.logical_or(k < mean, log_p > -20))
-
-    def advance(k: Tensor, log_p: Tensor, total: Tensor, count: Tensor) -> tuple:
-        count = count + ops.cast(unfinished(k, log_p, total), u.dtype)
-        log_p = log_p + log_mean - ops.log(k + 1)  # exp(-mean) alone would underflow
-        return k + 1, log_p, total + ops.exp(log_p), count
-
-    start = (ops.zeros((), u.dtype), -mean, ops.exp(-mean), ops.zeros_like(mean))
-    return ops.while_loop(lambda *s: ops.any(unfinished(*s[:3])), advance, start)[3]

@@ -3,15 +3,11 @@
 from keras import ops
 
 from nengo_dl.engines.graph.backends import Values
+from nengo_dl.engines.graph.kernels.formulas import add_to
 from nengo_dl.engines.graph.kernels.packing import Packing
 from nengo_dl.engines.graph.kernels.stage import Kernel, Mode, flat, lower, split
-from nengo_dl.plan.kinds import LeastSquares, Multiply, Plastic, Product
+from nengo_dl.plan.kinds import LeastSquares, Plastic, Product
 from nengo_dl.plan.plan import Group
-
-
-@lower.register
-def _multiply(kind: Multiply, group: Group, packing: Packing) -> Kernel:
-    return Kernel(lambda given, values, mode: {"y": given["a"] * given["b"]})
 
 
 @lower.register
@@ -33,14 +29,13 @@ def _plastic(kind: Plastic, group: Group, packing: Packing) -> Kernel:
     count = group.outputs["weights"].size // (kind.rows * kind.columns)
 
     def apply(given: Values, values: Values, mode: Mode) -> Values:
-        new = old = split(given["weights"], count, kind.rows, kind.columns)
+        old, changes = split(given["weights"], count, kind.rows, kind.columns), []
         for i, decays in enumerate(kind.decays):
             left = split(given[f"left{i}"], count, kind.rows, 1)
-            change = left * split(given[f"right{i}"], count, 1, kind.columns)
+            changes.append(left * split(given[f"right{i}"], count, 1, kind.columns))
             if decays:
-                change += split(given[f"decay{i}"], count, kind.rows, 1) * old
-            new = new + change
-        return {"weights": flat(new)}
+                changes.append(split(given[f"decay{i}"], count, kind.rows, 1) * old)
+        return add_to(given, "weights", flat(sum(changes[1:], changes[0])))
 
     return Kernel(apply)
 
@@ -55,7 +50,7 @@ def _least_squares(kind: LeastSquares, group: Group, packing: Packing) -> Kernel
         x = split(given["x"], count, kind.size)
         px = ops.sum(inverse * x[:, :, None, :], axis=3)
         gain = px / (1 + ops.sum(x * px, axis=2, keepdims=True))
-        inverse -= px[:, :, :, None] * gain[:, :, None, :]
-        return {"gain": flat(gain), "inverse": flat(inverse)}
+        change = -px[:, :, :, None] * gain[:, :, None, :]
+        return {"gain": flat(gain)} | add_to(given, "inverse", flat(change))
 
     return Kernel(apply)

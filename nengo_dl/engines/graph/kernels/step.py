@@ -10,8 +10,8 @@ from nengo_dl.engines.graph.kernels import (  # noqa: F401  (each registers its 
     compiled,
     convolution,
     filters,
+    formulas,
     matmul,
-    neurons,
     rules,
 )
 from nengo_dl.engines.graph.kernels.heads import Head, head_of

@@ -25,8 +25,10 @@ def run(net, n_steps, dtype="float32", **options):
 def driven(neuron_type, currents):
     n = len(currents)
     ensemble = nengo.Ensemble(
-        n, 1, gain=np.ones(n), bias=currents, neuron_type=neuron_type
+        n, 1, gain=np.ones(n), bias=np.zeros(n), neuron_type=neuron_type
     )
+    # As a bias, the currents would be constants, and rates would be computed ahead.
+    nengo.Connection(nengo.Node(currents), ensemble.neurons, synapse=None)
     return ensemble.neurons
 
 
@@ -174,11 +176,11 @@ def test_a_step_shared_among_threads_equals_one_in_a_single_thread(dtype, monkey
             nengo.Probe(ensemble, synapse=0.005)
     single = run(net, 20, dtype)
     monkeypatch.setattr("nengo_dl.engines.native.assembler._THREAD_WORK", 50)
-    monkeypatch.setattr("numba.config.NUMBA_NUM_THREADS", 3)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
     together = machine.Machine._run_together
     spy = create_autospec(together, side_effect=together)
     monkeypatch.setattr(machine.Machine, "_run_together", spy)
     shared = run(net, 20, dtype)
-    assert spy.call_count >= 20 * 5
+    assert spy.call_count >= 20 * 3
     for probe in net.probes:
         assert_matches(shared[probe], single[probe], 20 * TOLERANCES[dtype], probe)

@@ -7,7 +7,7 @@ from keras import ops
 
 import nengo_dl
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.kernels import noise
+from nengo_dl.expr import keras as rendering
 from nengo_dl.tests.engines.graph.tools import Loss, call, simulator
 
 SPIKING = (
@@ -66,14 +66,19 @@ def test_training_gives_each_type_its_rate_and_leaves_its_voltage_alone():
     assert moved and not [n for n in moved if "voltage" in n or "refractory" in n]
 
 
-def test_lif_smoothing_changes_lif_but_not_lif_rate():
+@pytest.mark.parametrize("surrogate", [False, True])
+def test_lif_smoothing_reaches_every_lif_rate_in_training_alone(surrogate):
     J = np.array([-3, 0.9, 1.2])
-    net = driven(
-        [nengo.LIF(), nengo.LIFRate()], 3, lif_smoothing=0.1, learning_phase=True
-    )
+    kinds = [nengo.LIFRate(), nengo.AdaptiveLIFRate()]
+    if not surrogate:
+        kinds += nengo.LIF(), nengo.AdaptiveLIF(), nengo.RegularSpiking(nengo.LIFRate())
+    net = driven(kinds, 3, lif_smoothing=0.1, surrogate=surrogate)
     with simulator(net, dtype="float64") as sim:
-        smooth, plain = call(sim.tensor_graph, J[None, None])
-    np.testing.assert_allclose(smooth[0, 0], rates(nengo_dl.SoftLIFRate(sigma=0.1), J))
+        trained = call(sim.tensor_graph, J[None, None], training=True)
+        plain = call(sim.tensor_graph, J[None, None])[0]
+    excess = 0.1 * np.log1p(np.exp((J - 1) / 0.1))
+    for y in trained:
+        np.testing.assert_allclose(y[0, 0], 1 / (0.002 + 0.02 * np.log1p(1 / excess)))
     np.testing.assert_allclose(plain[0, 0], rates(nengo.LIFRate(), J))
 
 
@@ -127,4 +132,4 @@ def test_poisson_counts_are_scipys_quantiles_even_for_large_means(rng):
 
     mean, u = np.array([0, 1e-3, 0.7, 12, 900]), rng.uniform(size=(200, 5))
     given = (ops.convert_to_tensor(x, "float64") for x in np.broadcast_arrays(mean, u))
-    np.testing.assert_array_equal(noise.poisson(*given), poisson.ppf(u, mean))
+    np.testing.assert_array_equal(rendering.poisson(*given), poisson.ppf(u, mean))

@@ -7,7 +7,7 @@ import pytest
 from nengo.exceptions import ValidationError
 
 import nengo_dl
-from nengo_dl.models import registry
+from nengo_dl.models import model_of
 from nengo_dl.plan import loihi_weights
 from nengo_dl.tests.deploy.wired import connect, in_nengo, layer
 
@@ -36,7 +36,7 @@ def network(**settings):
 def test_the_kernels_fire_as_the_types_do_in_nengo(rng):
     net, x = network(), rng.normal(0.3, 1, (20, 9)).repeat(10, axis=0)
     with nengo_dl.Simulator(net) as sim:
-        assert sim._simulation.calls_keras
+        assert "native" in sim.explain().notes[0]
         sim.run_steps(200, data=x[None])
     for probe, expected in zip(
         net.probes, in_nengo(net, {net.x: x}, net.probes), strict=True
@@ -75,7 +75,21 @@ def test_a_subclass_with_its_own_step_gets_no_kernel():
         def step(self, dt, J, output, voltage, refractory_time):
             output[...] = J
 
-    assert registry.kernel_for(nengo_loihi.LoihiLIF) and not registry.kernel_for(Mine)
+    assert model_of(nengo_loihi.LoihiLIF) and not model_of(Mine)
+
+
+def test_nir_types_fire_with_the_period_of_their_euler_steps():
+    J, dt, tau = np.array([1.5, 3.1, 10]), 0.001, 0.02
+    leaky = np.floor(np.log(1 - 1 / J) / np.log(1 - dt / tau)) + 1
+    with nengo.Network() as net:
+        for kind, gain in ((nengo_dl.NirLIF(tau), 1), (nengo_dl.NirIF(), 33)):
+            connect(nengo.Node(J), neurons := layer(3, kind, gain))
+            nengo.Probe(neurons)
+    with nengo_dl.Simulator(net) as sim:
+        sim.run_steps(100)
+    for probe, period in zip(net.probes, (leaky, 1 // (33 * J * dt) + 1), strict=True):
+        fired = np.arange(1, 101)[:, None] % period == 0
+        np.testing.assert_allclose(sim.data[probe], fired / dt)
 
 
 @pytest.mark.parametrize("kind", [nengo_dl.NirLIF(), nengo_dl.NirIF()])

@@ -1,0 +1,153 @@
+"""Instructions for the groups that are a formula: neurons, synapses and users' code."""
+
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from nengo_dl import expr
+from nengo_dl.engines.native import formula_kernels as kernels
+from nengo_dl.engines.native.assembler import Assembler, Fusion
+from nengo_dl.engines.native.map_steps import (
+    accumulate,
+    constant_part,
+    locate,
+    locate_sparse,
+    variable_part,
+)
+from nengo_dl.expr import Expr, Formula, passes, series
+from nengo_dl.expr.numpy import evaluate
+from nengo_dl.models import noise
+from nengo_dl.plan import elementwise, summary
+from nengo_dl.plan.plan import Buffer, Group
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A form, and its arguments but for the range of elements."""
+
+    form: kernels.Form
+    arguments: dict[str, int]
+
+
+def prepare(
+    asm: Assembler, group: Group, unsafe: Container[Buffer]
+) -> Callable[[], None]:
+    """Find a group's inputs, and give the function that adds its own work."""
+    dynamics, fusion = elementwise.dynamics_of(group), asm.fusions.get(group)
+    assert dynamics is not None
+    constants = elementwise.constants_of(group, asm.value)
+    places = {name: asm.offset(buffer) for name, buffer in group.outputs.items()}
+    summands: dict[str, list[Expr]] = {name: [] for name in group.inputs}
+    # The kernel itself adds an input's constant part, which saves a pass over it.
+    for name, value in (fusion.inputs if fusion else group.inputs).items():
+        if fusion and fusion.n_in:
+            summands[name].append(expr.variable(kernels.ENCODED))
+        if (changing := variable_part(value)).terms:
+            summands[name].append(expr.variable(name))
+        if group in asm.currents:
+            places[name], others = asm.currents[group]
+            accumulate(asm, others, places[name])
+        elif changing.terms and fusion and fusion.n_in:
+            places[name] = locate_sparse(asm, changing)
+        elif changing.terms:
+            places[name] = locate(asm, changing, unsafe)
+        if (fixed := constant_part(asm, value)).any():
+            summands[name].append(expr.constant(f"{name} offset"))
+            constants[f"{name} offset"] = elementwise.compact(fixed)
+
+    sums = {name: sum(parts, expr.number(0)) for name, parts in summands.items()}
+    formula = series.shortened(dynamics.step, constants, asm.dtype, branching=True)
+    formula = _with_inputs(formula, Formula(sums))
+    stored = set(formula) - ({kernels.OUTPUT} if fusion and not fusion.read else set())
+    bound = _bind(asm, group, formula, constants, places, frozenset(stored))
+    size = summary.size(group)
+    if fusion:
+        return lambda: _emit_fused(asm, bound, fusion, size)
+    return lambda: _emit(asm, bound, size)
+
+
+@lru_cache(maxsize=1024)
+def _with_inputs(formula: Formula, inputs: Formula) -> Formula:
+    leaves = {expr.variable(name): x for name, x in inputs.items()}
+    return passes.substitute(passes.bare(formula), leaves)
+
+
+def _bind(
+    asm: Assembler,
+    group: Group,
+    formula: Formula,
+    constants: Mapping[str, np.ndarray],
+    places: Mapping[str, int],
+    stored: frozenset[str],
+) -> _Bound:
+    ahead, formula = passes.split_constants(formula)
+    values = {k: elementwise.compact(x) for k, x in evaluate(ahead, constants).items()}
+    # Lanes past the end get usual values too, so that they take no slow path.
+    arguments = {
+        name: asm.constant(np.append(x, np.repeat(x.flat[-1], asm.lanes)))
+        for name, x in values.items()
+    }
+    arguments |= {f"old {n}": places[n] for n in formula.variables if n in places}
+    arguments |= {f"new {name}": asm.offset(group.outputs[name]) for name in stored}
+    if noise.UNIFORM in formula.variables:
+        streams = elementwise.streams_of(group).astype(np.uint32)
+        arguments["streams"] = asm.constant(noise.mix(streams), np.uint32)
+    each = frozenset(name for name, x in values.items() if x.ndim)
+    return _Bound(kernels.Form(formula, each, stored), arguments)
+
+
+def _emit(asm: Assembler, bound: _Bound, size: int) -> None:
+    n_parts = asm.n_parts(8 * size)
+    length = -(-size // (n_parts * asm.lanes)) * asm.lanes
+    for i in asm.side_by_side(n_parts):
+        start, stop = i * length, min((i + 1) * length, size)
+        asm.emit(
+            kernels.elementwise, bound.form, start=start, stop=stop, **bound.arguments
+        )
+
+
+def _interleaved(weights: np.ndarray, lanes: int) -> np.ndarray:
+    """Rows of one weight per neuron, as a vector of each row in turn."""
+    whole = np.pad(weights, ((0, 0), (0, -weights.shape[1] % lanes)))
+    return whole.reshape(len(whole), whole.shape[1] // lanes, lanes).swapaxes(0, 1)
+
+
+def _emit_fused(asm: Assembler, bound: _Bound, fusion: Fusion, size: int) -> None:
+    n_in, n_out, ends = fusion.n_in, fusion.n_out, fusion.ends
+    starts = np.append(0, ends)
+    # Unused inputs read a zero, unused outputs go nowhere, and one line is to spare.
+    table = np.empty((len(starts), 1 + n_in + n_out), np.int64)
+    table[:, 0], table[:, 1:] = np.append(ends, size), asm.reserve(1)
+    table[:, 1 + n_in :] = asm.reserve(1)
+    encoders, decoders = (np.zeros((n, size), asm.dtype) for n in (n_in, n_out))
+    for segment, link in fusion.encoders.items():
+        block, x = link.block, asm.sources[link.group][link.index]
+        table[segment, 1 : 1 + block.columns] = range(x, x + block.columns)
+        weights = asm.value(block.parameter).reshape(block.rows, block.columns)
+        encoders[: block.columns, starts[segment] : ends[segment]] = weights.T
+    for segment, links in fusion.decoders.items():
+        row = 0
+        for link in links:
+            block, y = link.block, asm.offset(link.group.outputs["y"]) + link.row
+            end = row + block.rows
+            table[segment, 1 + n_in + row : 1 + n_in + end] = range(y, y + block.rows)
+            weights = asm.value(block.parameter).reshape(block.rows, block.columns)
+            decoders[row:end, starts[segment] : ends[segment]], row = weights, end
+
+    arguments = bound.arguments | {"table": asm.indices(table)}
+    for name, weights in (("encoders", encoders), ("decoders", decoders)):
+        if len(weights):
+            arguments[name] = asm.constant(_interleaved(weights, asm.lanes))
+    # A thread can begin only with a segment that begins a vector.
+    aligned, n_parts = (
+        np.flatnonzero(starts[:-1] % asm.lanes == 0),
+        asm.n_parts(8 * size),
+    )
+    wanted = np.arange(n_parts) * size // n_parts
+    cuts = [*np.unique(aligned[np.searchsorted(starts[aligned], wanted, "right") - 1])]
+    cuts.append(len(ends))
+    for i in asm.side_by_side(len(cuts) - 1):
+        part = {"start": starts[cuts[i]], "first": cuts[i], "last": cuts[i + 1]}
+        asm.emit(kernels.fused, bound.form, n_in, n_out, **part, **arguments)

@@ -1,0 +1,61 @@
+"""What every target needs of an elementwise group: its formulas and its constants."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nengo_dl.expr import Formula, variable
+from nengo_dl.models import Dynamics
+from nengo_dl.plan import filters, kinds
+from nengo_dl.plan.circuit import Parameter
+from nengo_dl.plan.plan import Group
+
+_MULTIPLY = Dynamics("Multiply", Formula({"y": variable("a") * variable("b")}))
+
+
+def dynamics_of(group: Group) -> Dynamics | None:
+    """The formulas that a group computes, if it treats each element by itself."""
+    kind = group.kind
+    if isinstance(kind, kinds.Filter):
+        return filters.dynamics(kind) if kind.order <= filters.LOW_ORDER else None
+    if isinstance(kind, kinds.Multiply):
+        return _MULTIPLY
+    return kind.dynamics if isinstance(kind, kinds.Elementwise) else None
+
+
+def constants_of(
+    group: Group, value: Callable[[Parameter], np.ndarray] | None = None
+) -> dict[str, np.ndarray]:
+    """
+    Each constant in double precision: 0-d where all agree, and else one per element.
+
+    ``log_tau`` is among them only if there is a ``value`` for each parameter.
+    """
+    members, first = group.members, group.members[0]
+    if first is None:
+        return {}
+    each = [member.constants for member in members]
+    columns = {name: [constants[name] for constants in each] for name in each[0]}
+    if value is not None and first.log_tau is not None:
+        columns["log_tau"] = [value(member.log_tau) for member in members]
+    sizes = [member.size for member in members]
+    return {name: _joined(values, sizes) for name, values in columns.items()}
+
+
+def _joined(values: list[np.ndarray | float], sizes: list[int]) -> np.ndarray:
+    if all(isinstance(value, float) for value in values):
+        few = compact(np.array(values))
+        return np.repeat(few, sizes) if few.ndim else few
+    parts = [np.broadcast_to(v, n) for v, n in zip(values, sizes, strict=True)]
+    return compact(np.concatenate(parts, dtype=float))
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """The values, or just one, 0-d, if they are all the same."""
+    first = values.reshape(-1)[:1]
+    return first.reshape(()) if values.size and (values == first).all() else values
+
+
+def streams_of(group: Group) -> np.ndarray:
+    """Each element's number for noise."""
+    return np.concatenate([m.stream + np.arange(m.size) for m in group.members])

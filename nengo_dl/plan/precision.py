@@ -1,0 +1,31 @@
+"""
+Which state needs more precision than float32 has.
+
+A state that moves a fraction ``h`` of the way to its target in each step stalls at
+``2 ** -24 / h`` of its size from it, because smaller changes round to nothing. Such a
+state gets a compensated sum, whose residual is a further state. That needs no float64,
+which JAX gives only under global switches, and many devices not at all.
+"""
+
+import numpy as np
+from nengo.builder import Signal
+from numpy.typing import ArrayLike
+
+from nengo_dl.expr.passes import RESIDUAL
+from nengo_dl.plan.flow import Flow, Port
+
+# Without compensation, the error is then at most about one part in 10,000.
+_SLOWEST = 2.0**-11
+# Training may lengthen a time constant, and the state must not depend on its value.
+_TRAINING_MARGIN = 8
+
+
+def is_slow(flow: Flow, h: ArrayLike, tuned: bool = False) -> bool:
+    """Whether a state that moves by this fraction in a step needs compensation."""
+    limit = _SLOWEST * (_TRAINING_MARGIN if tuned else 1)
+    return flow.circuit.settings.dtype == "float32" and bool(np.min(h) < limit)
+
+
+def residual(flow: Flow, signal: Signal, part: str = "") -> Port:
+    """The residual of a signal's state, or of a ``part`` behind it."""
+    return flow.state(signal, (part + RESIDUAL).lstrip("."))
