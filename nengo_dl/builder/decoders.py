@@ -214,7 +214,7 @@ class Decoders:
         if demand.others <= 0:
             self._room += demand.reserved
             demand.system, demand.reserved = None, 0
-        return system and system.solve(values)
+        return None if system is None else system.solve(values)
 
     def _reserve(self, demand: _Demand, tuning: Tuning) -> bool:
         """Whether the system is needed again, and there is room to keep it."""

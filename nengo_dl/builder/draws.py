@@ -36,7 +36,7 @@ class _RowShuffler:
         rows[...] = rows.take(self._rng.permutation(len(rows)), axis=0)
 
 
-def drawing_from(distribution: object, rng: np.random.RandomState) -> Any:
+def drawing_from(distribution: Any, rng: np.random.RandomState) -> Any:
     """What to hand ``distribution`` in place of ``rng``, which advances as it would."""
     if type(distribution) is dists.ScatteredHypersphere:
         distribution = distribution.base

@@ -33,6 +33,7 @@ from nengo_dl.builder.draws import drawing_from, random_state
 from nengo_dl.builder.originals import is_nengos
 
 BuildFunction = Callable[..., Any]
+Shape = tuple[int, ...]
 
 _MODULES = (connection, ensemble, neurons, node, transforms)
 _FILTERS = (nengo.Lowpass, nengo.Alpha, nengo.LinearFilter)
@@ -106,7 +107,8 @@ def _rebound(
     module: ModuleType, replacements: list[tuple[str, object, object]]
 ) -> dict[BuildFunction, BuildFunction]:
     """Each function of ``module``, and its twin in a namespace with replacements."""
-    namespace, twins = dict(vars(module)), {}
+    namespace = dict(vars(module))
+    twins: dict[BuildFunction, BuildFunction] = {}
     for name, function in vars(module).items():
         if isinstance(function, FunctionType) and function.__globals__ is vars(module):
             twin = FunctionType(
@@ -121,28 +123,23 @@ def _rebound(
     return twins
 
 
-class _Filters:
-    """The build function of linear filters, which discretizes each kind only once."""
+@functools.lru_cache(maxsize=1024)
+def _state_shapes(design: tuple, shape: Shape, dt: float) -> dict[str, Shape]:
+    """Nengo discretizes a filter for each connection, only to learn its order."""
+    state = nengo.LinearFilter(*design).make_state(shape, shape, dt)
+    return {name: zeros.shape for name, zeros in state.items()}
 
-    def __init__(self) -> None:
-        self._states: dict[tuple, dict[str, np.ndarray]] = {}
 
-    def build(self, model: Model, synapse: Any, source: Signal, mode: str) -> Signal:
-        tag, shape = str(synapse), source.shape
-        kind = (synapse.num.tobytes(), synapse.den.tobytes(), synapse.analog)
-        if (key := (*kind, synapse.method, shape)) not in self._states:
-            self._states[key] = synapse.make_state(shape, shape, model.dt, np.float64)
-        state = {
-            name: Signal(zeros.copy()) for name, zeros in self._states[key].items()
-        }
-        model.sig[synapse].update({f"_state_{name}": state[name] for name in state})
-        filtered = Signal(np.zeros(shape), name=f"{source.name}.{tag}")
-        model.add_op(
-            processes.SimProcess(
-                synapse, source, filtered, model.time, mode, state, tag
-            )
-        )
-        return filtered
+def _build_filter(model: Model, synapse: Any, source: Signal, mode: str) -> Signal:
+    design = tuple(synapse.num), tuple(synapse.den), synapse.analog, synapse.method
+    shapes = _state_shapes(design, source.shape, model.dt)
+    state = {name: Signal(np.zeros(shape)) for name, shape in shapes.items()}
+    model.sig[synapse].update({f"_state_{name}": state[name] for name in state})
+    tag = str(synapse)
+    output = Signal(np.zeros(source.shape), name=f"{source.name}.{tag}")
+    step = processes.SimProcess(synapse, source, output, model.time, mode, state, tag)
+    model.add_op(step)
+    return output
 
 
 def _draws_with_blas(obj: object) -> bool:
@@ -157,7 +154,6 @@ class QuickBuilder(Builder):
     def __init__(self, model: Model, network: nengo.Network, cores: Cores) -> None:
         self._cores = cores
         self._decoders = Decoders(model, network, cores)
-        self._filters = _Filters()
         replacements = _replacements()
         self._quicker: dict[BuildFunction, BuildFunction] = {}
         for module in _MODULES:
@@ -174,8 +170,9 @@ class QuickBuilder(Builder):
         if _draws_with_blas(obj):  # How BLAS splits a product changes its last bit.
             self._cores.release()
         if cls in _FILTERS and function is processes.build_process:
-            if len(args) == 1 and kwargs.keys() == {"mode"}:
-                return self._filters.build(model, obj, *args, **kwargs)
+            usual = len(args) == 1 and kwargs.keys() == {"mode"}
+            if usual and is_nengos(getattr(obj.make_state, "__func__", None)):
+                return _build_filter(model, obj, *args, **kwargs)
         # Only a network's members can be built twice, and the others hash slowly.
         repeated = isinstance(obj, nengo.base.NengoObject) and model.has_built(obj)
         if repeated or function not in self._quicker:
