@@ -25,6 +25,7 @@ _HOMES = {
     "configure_settings": "config",
     "from_nir": "deploy",
     "register_kernel": "models.registry",
+    "sweep": "sweeps",
     "tensor_layer": "tensor_node",
 }
 _MODULES = (
@@ -37,6 +38,7 @@ _MODULES = (
     "neuron_builders",
     "neurons",
     "simulator",
+    "sweeps",
     "tensor_graph",
     "tensor_node",
     "utils",

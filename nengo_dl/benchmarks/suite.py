@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from nengo_dl.benchmarks import batched, scaling, simulation
+from nengo_dl.benchmarks import batched, brain, scaling, simulation, sweep
 from nengo_dl.benchmarks.irregular import NETWORKS
 from nengo_dl.benchmarks.jobs import JOBS
 from nengo_dl.benchmarks.workloads import WORKLOADS
@@ -75,6 +75,21 @@ SECTIONS = {
             "of the first step; plan_ms_each divides it by the ensembles.",
             "ns: warm nanoseconds a neuron and step. mib: peak memory.",
         ),
+    ),
+    "build": Section(
+        "The wait for a first result, beside Nengo's builder alone",
+        tuple(brain.BUILDS),
+        brain.first_result,
+        (
+            f"first_s: from Simulator(net) to the end of {brain.STEPS} steps, with the "
+            "decoder cache off. ratio: that over nengo_build_s. mib: peak memory.",
+        ),
+    ),
+    "study": Section(
+        "A sweep, beside a loop over nengo.Simulator",
+        ("sweep",),
+        sweep.beside_a_loop,
+        ("s: seconds for all cases, building included. rms_32: relative error.",),
     ),
     "length": Section(
         "Memory of long runs", ("memory",), scaling.by_length, ("mib: peak memory.",)
