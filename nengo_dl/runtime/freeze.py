@@ -11,6 +11,7 @@ from nengo.solvers import NoSolver
 
 from nengo_dl._support.frozen_objects import replaced
 from nengo_dl._support.messages import warn
+from nengo_dl.nir_neurons import NirLIF
 from nengo_dl.plan import loihi_weights
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.network_copy import copy_network
@@ -213,12 +214,15 @@ def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
     return weights.reshape(()) if scalar else weights
 
 
-def _tau(values: Keywords) -> float:
-    return float(np.exp(values["log_tau"].item()))
+def _tau(values: Keywords) -> float | np.ndarray:
+    tau = np.exp(values["log_tau"], dtype=float)
+    return tau.item() if tau.size == 1 else tau
 
 
-def _with_tau_rc(neuron_type: Any, tau_rc: float) -> Any:
+def _with_tau_rc(neuron_type: Any, tau_rc: float | np.ndarray) -> Any:
     if hasattr(neuron_type, "base_type"):
         base_type = _with_tau_rc(neuron_type.base_type, tau_rc)
         return replaced(neuron_type, base_type=base_type)
+    if isinstance(neuron_type, NirLIF):  # It runs a shorter one as if it were a step.
+        tau_rc = np.maximum(tau_rc, neuron_type.dt)
     return replaced(neuron_type, tau_rc=tau_rc)

@@ -108,6 +108,23 @@ def test_nengo_gives_the_answers_after_fit_with_tuned_time_constants():
     assert_all_close(outputs(nengo.Simulator, net), [sim.data[probe]])
 
 
+@pytest.mark.parametrize("tau", [0.01, [0.001] * 3 + [0.005, 0.01, 0.02]])
+def test_nengo_gives_the_answers_of_tuned_nir_neurons(tau):
+    with nengo.Network(seed=1) as net:
+        nengo_dl.configure_settings(dtype="float64", trainable_tau=True)
+        pool = nengo.Ensemble(
+            6, 1, neuron_type=nengo_dl.NirLIF(tau), bias=[2] * 6, gain=[1] * 6
+        )
+        probe = nengo.Probe(pool.neurons, "voltage")
+    with nengo_dl.Simulator(net) as sim:
+        (log_tau,) = (w for w in sim.tensor_graph.weights if "log_tau" in w.name)
+        log_tau.assign(np.log(np.ravel(tau) / 2))
+        sim.run_steps(STEPS)
+        sim.freeze_params(net)
+    assert_allclose(pool.neuron_type.tau_rc, np.maximum(np.divide(tau, 2), 0.001))
+    assert_all_close(outputs(nengo.Simulator, net), [sim.data[probe]])
+
+
 def learner(rule=nengo.PES(1e-3)):  # noqa: B008
     with nengo.Network(seed=2) as net:
         nengo_dl.configure_settings(dtype="float64")
