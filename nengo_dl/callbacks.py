@@ -11,7 +11,7 @@ from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 
 from nengo_dl._support.extras import require
-from nengo_dl.plan.names import sanitize_name, unused_name
+from nengo_dl.plan.names import distinct_names
 
 __all__ = ["IsolateState", "NengoSummaries", "TensorBoard"]
 
@@ -52,10 +52,9 @@ class NengoSummaries(keras.callbacks.Callback):
         _summary_tools()
         self.log_dir, self.sim = os.fspath(log_dir), sim
         self.gradients = bool(gradients)
-        self.summaries: dict[str, Any] = {}
-        for obj in objects:
-            stem, parameter = _describe(_inside(sim), obj)
-            self.summaries[unused_name(stem, self.summaries)] = parameter
+        found = [_describe(_inside(sim), obj) for obj in objects]
+        tags = distinct_names([title for title, _ in found], fold=str)
+        self.summaries = {tag: p for tag, (_, p) in zip(tags, found, strict=True)}
         self._norms: dict[str, list[float]] = {}
         self._writer: Any = None
 
@@ -91,7 +90,7 @@ class NengoSummaries(keras.callbacks.Callback):
 
 
 def _describe(simulation: Any, obj: Any) -> tuple[str, Any]:
-    """The name of the object's summary, and its parameter."""
+    """The title of the object's summary, and its parameter."""
     kinds = {
         nengo.Ensemble: ("Ensemble", "encoders", "scaled_encoders"),
         Neurons: ("Ensemble.neurons", "bias", "bias"),
@@ -101,7 +100,7 @@ def _describe(simulation: Any, obj: Any) -> tuple[str, Any]:
         if isinstance(obj, cls):
             owner = getattr(obj, "ensemble", obj)
             if parameter := simulation.parameter(owner, attribute):
-                return sanitize_name(f"{kind}_{owner.label}_{shown}"), parameter
+                return f"{kind}_{owner.label}_{shown}", parameter
     raise ValidationError(
         "expected an ensemble, ens.neurons or a connection with weights, from the "
         f"simulated network, got {obj}.",

@@ -9,7 +9,7 @@ from typing import Any
 import nengo
 from nengo.exceptions import ValidationError
 
-from nengo_dl.plan.names import sanitize_name, unused_name
+from nengo_dl.plan.names import distinct_names, sanitize_name
 
 # The archive's own keys, and the keywords of numpy.savez.
 _RESERVED = ("t", "version", "file", "allow_pickle")
@@ -75,10 +75,15 @@ def load(path: Path) -> Script:
     if unprobed:
         _add_probes(model, names)
 
-    probes: dict[str, nengo.Probe] = {}
-    for probe in model.all_probes:
-        base = sanitize_name(probe.label or names.get(id(probe), "")) or "probe"
-        # In the archive, a slash would make a folder and a dot marks sample times.
-        base = base.replace("/", "_").replace(".", "_")
-        probes[unused_name(base, {*probes, *_RESERVED})] = probe
-    return Script(model, probes, unprobed and bool(probes))
+    probes = model.all_probes
+    labels = [probe.label for probe in probes]
+    defaults = [_key(names.get(id(probe), "")) or "probe" for probe in probes]
+    keys = distinct_names(labels, defaults, _key, _RESERVED, fold=str)
+    return Script(
+        model, dict(zip(keys, probes, strict=True)), unprobed and bool(probes)
+    )
+
+
+def _key(label: str) -> str:
+    """In the archive, a slash would make a folder and a dot marks sample times."""
+    return sanitize_name(label).replace("/", "_").replace(".", "_")

@@ -63,23 +63,24 @@ def distinct_names(
     defaults: str | Sequence[str] = "node",
     clean: Callable[[str], str] = sanitize_name,
     reserved: Iterable[str] = (),
+    fold: Callable[[str], str] = str.lower,
 ) -> list[str]:
     """
-    A name for each label, distinct in any case. Repeats get ``_1``, ``_2`` and so on.
+    A name for each label, distinct after ``fold``. Repeats get ``_1``, ``_2``, ...
 
     No object gets a name that is exactly another's label. ``defaults`` stand in for
     labels that are missing or cleaned away.
     """
     if isinstance(defaults, str):
         defaults = [defaults] * len(labels)
-    taken, repeats = {name.lower() for name in reserved}, Counter[str]()
+    taken, repeats = {fold(name) for name in reserved}, Counter[str]()
     exact, names = set(labels), []
     for label, default in zip(labels, defaults, strict=True):
         name = stem = clean(label or "") or default
-        while name.lower() in taken or (name in exact and name != label):
-            repeats[stem.lower()] += 1
-            name = f"{stem}_{repeats[stem.lower()]}"
-        taken.add(name.lower())
+        while fold(name) in taken or (name in exact and name != label):
+            repeats[fold(stem)] += 1
+            name = f"{stem}_{repeats[fold(stem)]}"
+        taken.add(fold(name))
         names.append(name)
     return names
 

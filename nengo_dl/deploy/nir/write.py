@@ -25,7 +25,7 @@ from nengo_dl.deploy.wiring import (
     owner,
     to_current,
 )
-from nengo_dl.plan.names import unused_name
+from nengo_dl.plan.names import distinct_names, unused_name
 
 FORMAT_VERSION = 1
 MAX_WEIGHTS = 50_000_000
@@ -77,7 +77,9 @@ class GraphWriter:
         }
         ports = {unit: name for name, unit in (wiring.inputs | wiring.probes).items()}
         units = [u for u in wiring.inputs.values() if u in used] + list(links)
-        self.keys = {unit: self._unit(unit, ports.get(unit)) for unit in units}
+        nodes = {unit: self._unit(unit, unit in ports) for unit in units}
+        self.keys = _keys(nodes, ports)
+        self.nodes |= {self.keys[unit]: node for unit, node in nodes.items()}
         for unit, group in links.items():
             entry = self._entry(unit)
             for i, link in enumerate(group):
@@ -132,14 +134,13 @@ class GraphWriter:
         leaks = self.neurons[unit].tau is not None
         return synapse.tau if self.approximate and shared and leaks else None
 
-    def _add(self, name: str, node: Any, after: str | None = None) -> str:
-        # A key names an HDF5 group here, and an attribute in most readers.
-        key = unused_name(re.sub(r"\W", "_", name, flags=re.ASCII), self.nodes)
+    def _add(self, node: Any, after: str | None = None) -> str:
+        key = unused_name(type(node).__name__.lower(), self.nodes)
         self.nodes[key] = node
         self.edges += [] if after is None else [(after, key)]
         return key
 
-    def _unit(self, unit: Any, name: str | None) -> str:
+    def _unit(self, unit: Any, is_port: bool) -> Any:
         nir, order = self.nir, self.order(unit)
 
         def each(value: Any) -> np.ndarray:
@@ -147,7 +148,7 @@ class GraphWriter:
 
         fires = {"v_threshold": each(1), "v_reset": each(0)}
         leaks = {"r": each(1), "v_leak": each(0), **fires}
-        if name is not None:
+        if is_port:
             kind = nir.Output if isinstance(unit, nengo.Probe) else nir.Input
             node = kind(np.array(order.shape))
         elif unit not in self.neurons:
@@ -162,7 +163,7 @@ class GraphWriter:
         else:
             node = nir.LIF(tau=each(tau), **leaks)
         node.metadata = {} if unit.label is None else {"label": unit.label}
-        return self._add(name or unit.label or type(node).__name__.lower(), node)
+        return node
 
     def _entry(self, unit: Any) -> str:
         """Where the links into ``unit`` end: for a probe, before its synapse."""
@@ -170,7 +171,7 @@ class GraphWriter:
             return self.keys[unit]
         key = self.keys[unit]
         for node in self._filters(unit.synapse, self.order(unit).shape)[::-1]:
-            earlier = self._add(type(node).__name__.lower(), node)
+            earlier = self._add(node)
             self.edges.append((earlier, key))
             key = earlier
         return key
@@ -206,7 +207,7 @@ class GraphWriter:
                 order = np.arange(stage.shape[0])
         key = self.keys[source]
         for node in nodes:
-            key = self._add(type(node).__name__.lower(), node, after=key)
+            key = self._add(node, after=key)
         return key
 
     def _convolution(self, conv: Any, offset: np.ndarray | None) -> Any:
@@ -239,3 +240,16 @@ class GraphWriter:
         else:
             node = self.nir.Affine(weight, offset.astype(self.dtype))
         return [flatten, node] if order.ndim > 1 else [node]
+
+
+def _keys(nodes: dict[Any, Any], ports: dict[Any, str]) -> dict[Any, str]:
+    """Each unit's key. Inputs and probes have the first choice of theirs."""
+
+    def clean(name: str) -> str:
+        # A key names an HDF5 group here, and an attribute in most readers.
+        return re.sub(r"\W", "_", name, flags=re.ASCII)
+
+    units = sorted(nodes, key=lambda unit: unit not in ports)
+    labels = [ports.get(unit, unit.label) for unit in units]
+    kinds = [type(nodes[unit]).__name__.lower() for unit in units]
+    return dict(zip(units, distinct_names(labels, kinds, clean, fold=str), strict=True))

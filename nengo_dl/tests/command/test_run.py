@@ -64,6 +64,19 @@ def test_the_archive_holds_nengos_data_by_name(run):
         assert saved["version"] == 1
 
 
+def test_no_probe_takes_the_name_that_is_anothers_label(run):
+    labels = ["Δx", "x", "X", "a.b", "a_b", "y"]
+    script = f"""{MODEL}
+    y = nengo.Probe(nengo.Node(-1))
+    for i, label in enumerate({ascii(labels)}):
+        nengo.Probe(nengo.Node(i), label=label)
+"""
+    assert run(script, "--out", "a.npz")[0] == 0
+    with np.load("a.npz") as saved:
+        names = ["y_1", "x_1", "x", "X", "a_b_1", "a_b", "y"]
+        assert [saved[name][0, 0] for name in names] == [-1, *range(6)]
+
+
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_shipped_example_agrees_with_nengo(run):
     status, printed = run(None, "--example", "--compare", "--dtype", "float64")

@@ -53,3 +53,36 @@ def test_a_node_that_is_only_labelled_bias_is_an_input_like_any_other():
             sim.step(data=one)
         with pytest.raises(ValidationError, match="at most 2.*got 3.*concatenate"):
             sim.step(data=[one] * 3)
+
+
+def test_no_key_of_a_nir_file_is_the_label_of_another_object(tmp_path):
+    nir = pytest.importorskip("nir")
+    labels = {None: 1, "lif": 2, "a b": 3, "a_b": 4}
+    with nengo.Network() as net:
+        for name, size in (("x-1", 1), ("x_1", 2)):
+            last = nengo.Node(np.zeros(size), label=name)
+            nengo.Probe(last)
+        for label, n in labels.items():
+            pool = nengo.Ensemble(n, 1, neuron_type=nengo_dl.NirLIF(), label=label)
+            weights = np.ones((n, last.size_out))
+            nengo.Connection(
+                last, last := pool.neurons, transform=weights, synapse=None
+            )
+        nengo.Probe(last)
+    with nengo_dl.Simulator(net) as sim:
+        sim.export(tmp_path / "net.nir")
+    nodes = nir.read(tmp_path / "net.nir").nodes
+    assert [nodes[key].input_type["input"][0] for key in ("x_1", "lif", "a_b")] == [
+        2,
+        2,
+        4,
+    ]
+
+
+def test_no_tensorboard_tag_has_the_label_of_another_object(tmp_path):
+    pytest.importorskip("tensorboard")
+    with nengo.Network() as net:
+        pools = [nengo.Ensemble(2, 1, label=label) for label in ("Δx", "x")]
+    with nengo_dl.Simulator(net) as sim:
+        found = nengo_dl.callbacks.NengoSummaries(tmp_path, sim, pools).summaries
+    assert found["Ensemble_x_encoders"].owner is pools[1]
