@@ -14,6 +14,7 @@ from nengo_dl.engines.native.map_steps import (
     constant_part,
     locate,
     locate_sparse,
+    strands,
     variable_part,
 )
 from nengo_dl.expr import Expr, Formula, passes, series
@@ -40,11 +41,21 @@ def prepare(
     constants = elementwise.constants_of(group, asm.value)
     places = {name: asm.offset(buffer) for name, buffer in group.outputs.items()}
     summands: dict[str, list[Expr]] = {name: [] for name in group.inputs}
-    # The kernel itself adds an input's constant part, which saves a pass over it.
+    # The kernel itself sums what it can of an input, which saves passes over it.
     for name, value in (fusion.inputs if fusion else group.inputs).items():
         if fusion and fusion.n_in:
             summands[name].append(expr.variable(kernels.ENCODED))
-        if (changing := variable_part(value)).terms:
+        changing = variable_part(value)
+        if group not in asm.currents:
+            whole, changing = strands(asm, changing, unsafe)
+            for i, strand in enumerate(whole):
+                part, factor = f"{name} {i}", f"{name} factor {i}"
+                places[part], summand = strand.offset, expr.variable(part)
+                if (strand.coefficients != 1).any():
+                    constants[factor] = elementwise.compact(strand.coefficients)
+                    summand *= expr.constant(factor)
+                summands[name].append(summand)
+        if changing.terms:
             summands[name].append(expr.variable(name))
         if group in asm.currents:
             places[name], others = asm.currents[group]

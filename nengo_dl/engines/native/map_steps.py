@@ -14,6 +14,8 @@ from nengo_dl.plan.plan import Buffer, LinearMap, Terms
 _RUN, _FAN_OUT = 12, 3
 # Clearing this many values takes as long as starting another instruction.
 _GAP = 256
+# With more, a kernel runs out of registers for their addresses.
+_STRANDS = 4
 
 
 def is_slice(terms: Terms, size: int) -> bool:
@@ -37,6 +39,33 @@ def locate(asm: Assembler, value: LinearMap, unsafe: Container[Buffer] = ()) -> 
     offset = asm.reserve(value.size)
     evaluate(asm, value, offset)
     return offset
+
+
+class Strand(NamedTuple):
+    """A summand of a whole map: consecutive values in memory, times coefficients."""
+
+    offset: int
+    coefficients: np.ndarray
+
+
+def strands(
+    asm: Assembler, value: LinearMap, unsafe: Container[Buffer]
+) -> tuple[list[Strand], LinearMap]:
+    """The few summands that a kernel can read where they are, and the other terms."""
+    found: list[Strand] = []
+    rest, index = [], np.arange(value.size)[:, None]
+    for terms in value.terms:
+        count, over = divmod(len(terms.rows), value.size)
+        assert terms.buffer is not None
+        if not over and len(found) + count <= _STRANDS and terms.buffer not in unsafe:
+            order = np.lexsort((terms.columns, terms.rows)).reshape(value.size, count)
+            shifts = terms.columns[order] - index
+            if (terms.rows[order] == index).all() and (shifts == shifts[0]).all():
+                offsets = (asm.offset(terms.buffer) + shifts[0]).tolist()
+                found += map(Strand, offsets, asm.coefficients(terms)[order].T)
+                continue
+        rest.append(terms)
+    return found, LinearMap(value.size, tuple(rest))
 
 
 def locate_sparse(asm: Assembler, value: LinearMap) -> int:
