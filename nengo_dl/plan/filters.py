@@ -67,6 +67,23 @@ def _tuned_system(order: int, tau: float, dt: float) -> kinds.System:
     return kinds.System(0, np.reshape(A, (order, order)), np.array(B), np.array(C), D)
 
 
+def _precise_product(P: np.ndarray, Q: np.ndarray) -> np.ndarray:
+    """
+    ``P @ Q``, with about 20 bits more than float64 has against cancellation.
+
+    The leading bits of each multiply and sum exactly. NumPy's ``longdouble`` is no
+    help: on some ARM machines it is float64.
+    """
+    bits = (53 - len(Q).bit_length()) // 2
+
+    def leading(M: np.ndarray, axis: int) -> np.ndarray:
+        exponent = np.frexp(np.abs(M).max(axis, keepdims=True))[1] - bits
+        return np.ldexp(np.rint(np.ldexp(M, -exponent)), exponent)
+
+    p, q = leading(P, 1), leading(Q, 0)
+    return p @ q + (p @ (Q - q) + (P - p) @ Q)
+
+
 def _well_conditioned(
     A: np.ndarray, B: np.ndarray, C: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -80,12 +97,21 @@ def _well_conditioned(
     identity = np.eye(len(A))
     _, (scales, _) = scipy.linalg.matrix_balance(A - identity, False, separate=True)
     balanced = A * scales / scales[:, None]
-    # The poles are so sensitive that the change of basis needs extended precision.
-    Z = scipy.linalg.schur(balanced - identity)[1].astype(np.longdouble)
-    inverse = Z.T @ (2 * identity - Z @ Z.T)
-    A, B, C = inverse @ balanced @ Z, inverse @ (B / scales), (C * scales) @ Z
+    Z = scipy.linalg.schur(balanced - identity)[1]
+
+    def in_new_basis(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """``inv(Z) @ left @ right``. The poles are so sensitive that it is refined."""
+        first = Z.T @ left @ right
+        error = _precise_product(np.hstack([left, -Z]), np.vstack([right, first]))
+        return first + Z.T @ error
+
+    A, B = (
+        in_new_basis(balanced, Z),
+        in_new_basis(identity, (B / scales)[:, None])[:, 0],
+    )
+    C = _precise_product((C * scales)[None], Z)[0]
     size = np.linalg.norm(C) or 1.0
-    return A.astype(float), (B * size).astype(float), (C / size).astype(float)
+    return A, B * size, C / size
 
 
 @lru_cache(maxsize=4096)
