@@ -53,8 +53,8 @@ setup(
     author="The nengo_dl developers",
     license="MIT",
     packages=find_packages(include=["nengo_dl*"]),
-    # This puts an editable installation on sys.path. An import hook would lose to the
-    # folder of compiled kernels that an earlier installation leaves in site-packages.
+    # This puts an editable installation on sys.path. An import hook would lose to any
+    # folder that an earlier installation has left in site-packages.
     package_dir={"": "."},
     package_data={"": ["data/*", "data/*/*", "*.ini"]},
     python_requires=">=3.11",

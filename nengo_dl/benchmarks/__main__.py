@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _machine() -> dict[str, str | int | None]:
-    packages = ("nengo", "numpy", "numba", "keras")
+    packages = ("nengo", "numpy", "llvmlite", "keras")
     return {
         "platform": platform.platform(),
         "cpus": os.cpu_count(),

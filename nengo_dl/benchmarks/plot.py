@@ -9,7 +9,7 @@ from matplotlib.ticker import NullFormatter
 
 PANELS = (
     ("us", "Warm time per step (µs)"),
-    ("first_s", "Time to the first simulated second (s)"),
+    ("first_s", "From a new process to one simulated second (s)"),
 )
 
 

@@ -1,7 +1,6 @@
 """One network in ``nengo.Simulator`` and in ours: time, memory and agreement."""
 
 import functools
-import importlib
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -34,12 +33,12 @@ class Measured:
     output: np.ndarray
 
 
-def _measure(name: str, ours: bool, engine: str | None) -> Measured:
+def _measure(name: str, launched: float, options: dict[str, Any] | None) -> Measured:
+    """Our simulator with these options, or without any, Nengo's."""
     net = FACTORIES[name]()
     make = nengo.Simulator
-    if ours:
-        make = functools.partial(nengo_dl.Simulator, engine=engine)
-    start = time.perf_counter()
+    if options is not None:
+        make = functools.partial(nengo_dl.Simulator, **options)
 
     with make(net, progress_bar=False) as sim:
 
@@ -53,41 +52,32 @@ def _measure(name: str, ours: bool, engine: str | None) -> Measured:
             return sim.data[net.probe]
 
         output = np.array(run(1000))
-        first_s = time.perf_counter() - start
+        first_s = time.time() - launched
         warm_us = 1e6 * best_of(REPEATS, lambda: run(WARM_STEPS)) / WARM_STEPS
     return Measured(first_s, warm_us, peak_mib(), output)
 
 
-def _in_float64(name: str, engine: str | None) -> np.ndarray:
-    net = FACTORIES[name]()
-    with nengo_dl.Simulator(
-        net, dtype="float64", engine=engine, progress_bar=False
-    ) as sim:
-        sim.run_steps(EXACT_STEPS)
-    return np.array(sim.data[net.probe])
-
-
-def _import_seconds() -> float:
-    return best_of(1, lambda: importlib.import_module("nengo_dl.simulator"))
-
-
 def compare(name: str, engine: str | None) -> list[dict[str, Any]]:
     """One row of figures for the network called ``name``."""
-    peer = in_peer_process(_measure, name, False, None)
-    ours = in_fresh_process(_measure, name, True, engine)
-    exact = in_fresh_process(_in_float64, name, engine)
+    peer = in_peer_process(_measure, name, time.time(), None)
+    ours, exact = (
+        in_fresh_process(
+            _measure, name, time.time(), {"engine": engine, "dtype": dtype}
+        )
+        for dtype in ("float32", "float64")
+    )
     error = np.linalg.norm(ours.output - peer.output) / np.linalg.norm(peer.output)
     row = {
         "name": name,
         "nengo_us": peer.warm_us,
         "us": ours.warm_us,
         "speedup": peer.warm_us / ours.warm_us,
+        "speedup_64": peer.warm_us / exact.warm_us,
         "nengo_first_s": peer.first_s,
         "first_s": ours.first_s,
-        "import_s": in_peer_process(_import_seconds),
         "nengo_mib": peer.peak_mib,
         "mib": ours.peak_mib,
         "rms_32": float(error),
-        "max_64": float(np.abs(exact - peer.output[:EXACT_STEPS]).max()),
+        "max_64": float(np.abs(exact.output - peer.output)[:EXACT_STEPS].max()),
     }
     return [row]

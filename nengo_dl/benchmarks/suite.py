@@ -25,19 +25,21 @@ class Section:
 
     def table(self, rows: list[Row]) -> Table:
         notes = list(self.legend)
-        if speedups := [row["speedup"] for row in rows if "speedup" in row]:
-            notes.append(
-                f"Speed-up: geometric mean {geometric_mean(speedups):.1f}, "
-                f"lowest {min(speedups):.1f}."
-            )
+        for column in ("speedup", "speedup_64"):
+            if ratios := [row[column] for row in rows if column in row]:
+                notes.append(
+                    f"{column}: geometric mean {geometric_mean(ratios):.1f}, "
+                    f"lowest {min(ratios):.1f}."
+                )
         return Table(self.title, rows[0], [row.values() for row in rows], notes)
 
 
 _SIMULATION = (
     f"us: warm microseconds a step, the best of {simulation.REPEATS} runs of "
     f"{simulation.WARM_STEPS} steps. mib: peak memory.",
-    "first_s: from Simulator(net) to the end of one simulated second, with the decoder "
-    "cache off. import_s: importing our simulator after Nengo, not counted in that.",
+    "speedup: our float32 beside Nengo's float64. speedup_64: both in float64.",
+    "first_s: from the start of a process to the end of one simulated second, with "
+    "imports and compilation, and the decoder cache off.",
     "rms_32: our float32 output's error over that second, relative to Nengo's output. "
     f"max_64: the largest error in float64, over {simulation.EXACT_STEPS} steps.",
 )

@@ -4,6 +4,7 @@ import pytest
 
 from nengo_dl.benchmarks import scaling
 from nengo_dl.benchmarks.__main__ import main
+from nengo_dl.benchmarks.fresh import in_fresh_process, in_peer_process
 from nengo_dl.benchmarks.irregular import random_graph
 from nengo_dl.benchmarks.suite import SECTIONS, select
 
@@ -15,9 +16,16 @@ def test_a_benchmark_is_measured_beside_nengo(tmp_path, capsys):
     (row,) = json.loads(figures.read_text())["open"]
     assert row["speedup"] == row["nengo_us"] / row["us"] > 0
     assert row["max_64"] < 1e-9 and 0 < row["rms_32"] < 0.05
-    assert 20 < row["nengo_mib"] < row["mib"] - 20, "only we should pay for Numba"
+    assert min(row["nengo_mib"], row["mib"]) > 20
     assert f"geometric mean {row['speedup']:.1f}" in capsys.readouterr().out
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_peer_is_measured_without_our_simulator():
+    loaded = "import nengo_dl, sys; assert 'nengo_dl.simulator' not in sys.modules"
+    in_peer_process(exec, loaded, {})
+    with pytest.raises(AssertionError):
+        in_fresh_process(exec, loaded, {})
 
 
 def test_planning_is_timed_apart_from_the_builder(monkeypatch):

@@ -27,7 +27,7 @@ print(json.dumps([nengo_dl.__file__, sim.data[probe][0].tolist()]))
 def sigmoids(package, home):
     """The rates that a new process gets from this copy of the package."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("XDG_")}
-    env.update(PYTHONPATH=str(package.parent), HOME=str(home), NUMBA_DISABLE_JIT="1")
+    env.update(PYTHONPATH=str(package.parent), HOME=str(home))
     command = [sys.executable, "-c", SIGMOIDS]
     done = subprocess.run(command, env=env, cwd=package.parent, capture_output=True)
     assert done.returncode == 0, done.stderr[-1000:]
