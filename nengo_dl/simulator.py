@@ -2,28 +2,31 @@
 
 import contextlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import nengo
 import numpy as np
-from nengo.builder import Model
+from nengo.builder import Model, Operator
 from nengo.exceptions import (
     ReadonlyError,
     SimulationError,
     SimulatorClosed,
     ValidationError,
 )
+from nengo.utils.progress import ProgressBar
 
 from nengo_dl import builder, config, deploy, plan
 from nengo_dl._support.messages import warn
 from nengo_dl.runtime import engines, explain, freeze, options, parameters, pickling
-from nengo_dl.runtime.data import SimulationData, warn_closed
+from nengo_dl.runtime.data import SimulationData
 from nengo_dl.runtime.progress import build_progress
 from nengo_dl.runtime.recording import Recording, sampled
-from nengo_dl.runtime.runner import Runner
 from nengo_dl.runtime.scope import keras_defaults
+from nengo_dl.runtime.signals import Signals
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.runtime.stepper import Stepper
 from nengo_dl.tables import Table, show
 from nengo_dl.training import replicas
 
@@ -105,17 +108,13 @@ class Simulator:
         self._open(simulation, Recording(simulation.plan, simulation.minibatch_size))
 
     def _open(self, simulation: Simulation, recording: Recording) -> None:
-        self._simulation: Simulation | None = simulation
-        self.model, self._circuit = simulation.model, simulation.circuit
+        self._simulation, self._recording = simulation, recording
+        self.model = simulation.model
         self.minibatch_size, self.unroll = simulation.minibatch_size, simulation.unroll
         self.stateful = simulation.settings.stateful
-        self._recording, self._batched = recording, simulation.batched
-        self._runner: Runner | None = Runner(simulation, self._recording)
+        self._stepper: Stepper | None = Stepper(simulation, recording)
         self._scopes = contextlib.ExitStack()
-        self._final_step = 0
-        self.data = SimulationData(
-            self.model, self._recording, simulation.batched, simulation
-        )
+        self.data = SimulationData(simulation, recording)
         if simulation.engine is not None:
             engines.choose(simulation)
         elsewhere = simulation.device is not None and not simulation.on_first_cpu
@@ -126,17 +125,32 @@ class Simulator:
         self.closed = False
 
     def _opened(self, action: str) -> Simulation:
-        if self._simulation is None:
+        """The simulation, brought up to date."""
+        if self.closed:
             raise SimulatorClosed(
                 f"Cannot {action} after the simulator is closed. Do it inside the "
                 "`with` block, or make a new simulator."
             )
+        self._simulation.settle()
         return self._simulation
 
-    def _as_built(self) -> Simulation:
-        """A stand-in for the simulation that closing has freed."""
-        batch = self.minibatch_size if self._batched else None
-        return Simulation(self.model, self._circuit, seed=0, minibatch_size=batch)
+    def _check_idle(self, action: str) -> None:
+        if self._stepper is not None and self._stepper.running is not None:
+            raise SimulationError(
+                f"Cannot {action} in the middle of a step, as a node or another thread "
+                "would. Have the node set a flag, and look at it between calls of "
+                "run or step."
+            )
+
+    @contextlib.contextmanager
+    def _changing(self, action: str) -> Iterator[Simulation]:
+        """The simulation between two steps, for a method that may change its values."""
+        self._check_idle(action)
+        simulation = self._opened(action)
+        try:
+            yield simulation
+        finally:
+            simulation.signals.refresh()
 
     @staticmethod
     def _trainer_of(simulation: Simulation) -> Any:
@@ -146,15 +160,26 @@ class Simulator:
             simulation.trainer = Trainer(simulation)
         return simulation.trainer
 
-    def _trainer(self, action: str) -> Any:
-        return self._trainer_of(self._opened(action))
+    @contextlib.contextmanager
+    def _trainer(self, action: str) -> Iterator[Any]:
+        with self._changing(action) as simulation:
+            trainer = self._trainer_of(simulation)
+            with simulation.store.shared():
+                yield trainer
 
     def close(self) -> None:
-        """Free the parameters and state. ``data`` keeps what probes recorded."""
-        if not self.closed:
-            self._final_step = self.n_steps
-            self.data.detach()
-            self._simulation, self._runner, self.closed = None, None, True
+        """Free the engines. ``data`` keeps the parameters and what probes recorded."""
+        self.closed = True
+        if (stepper := self._stepper) is None:
+            return
+        if stepper.running is not None:
+            stepper.stop()  # `run_steps` comes back here when the step is over.
+            return
+        try:
+            self._simulation.close()
+        finally:
+            self._stepper = None
+            stepper.release()
 
     def __enter__(self) -> Self:
         simulation = self._opened("enter a `with` block")
@@ -176,7 +201,9 @@ class Simulator:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        saved = pickling.capture(self._simulation or self._as_built(), self._recording)
+        self._check_idle("pickle the simulator")
+        self._simulation.settle()
+        saved = pickling.capture(self._simulation, self._recording)
         shown = {"progress_bar": self.progress_bar, "optimize": self.optimize}
         return {**saved, **shown, "step": self.n_steps, "closed": self.closed}
 
@@ -198,8 +225,8 @@ class Simulator:
     @property
     def n_steps(self) -> int:
         """How many steps have been simulated."""
-        simulation = self._simulation
-        return self._final_step if simulation is None else simulation.store.step
+        stepper = self._stepper
+        return self._simulation.store.step if stepper is None else stepper.n_steps
 
     @property
     def time(self) -> float:
@@ -209,7 +236,22 @@ class Simulator:
     @property
     def seed(self) -> int:
         """The seed of run-time noise."""
-        return self._opened("read the seed").seed
+        return self._simulation.seed
+
+    @property
+    def rng(self) -> np.random.RandomState:
+        """The generator from which the first batch element's processes drew seeds."""
+        return self._simulation.hosts.row(0).rng
+
+    @property
+    def step_order(self) -> list[Operator]:
+        """Nengo's operators, in an order that gives the results of a step."""
+        return list(self._simulation.circuit.operators)
+
+    @property
+    def signals(self) -> Signals:
+        """Parameters and state, to read and write, by the signals of ``model.sig``."""
+        return self._opened("use signals").signals
 
     @property
     def tensor_graph(self) -> Any:
@@ -219,12 +261,12 @@ class Simulator:
     @property
     def keras_model(self) -> Any:
         """The Keras model around ``tensor_graph``, which ``fit`` trains."""
-        return self._trainer("use keras_model").keras_model
+        return self._trainer_of(self._opened("use keras_model")).keras_model
 
     @property
     def node_inputs(self) -> dict[nengo.Node, Any]:
         """The input of ``keras_model`` for each input node."""
-        return self._trainer("use node_inputs").node_inputs
+        return self._trainer_of(self._opened("use node_inputs")).node_inputs
 
     def get_name(self, obj: nengo.Node | nengo.Probe) -> str:
         """The name of an input node or probe, in data, losses and results."""
@@ -246,18 +288,22 @@ class Simulator:
         period = 1 if sample_every is None else sample_every / self.dt
         return self.dt * (1 + np.flatnonzero(sampled(1, self.n_steps, period)))
 
-    def run(self, time_in_seconds: float, **kwargs: Any) -> None:
+    def run(
+        self, time_in_seconds: float, progress_bar: Any = None, **kwargs: Any
+    ) -> None:
         """``run_steps``, for the nearest whole number of steps."""
         self._opened("run")
         if n_steps := options.steps_in(time_in_seconds, self.dt):
-            self.run_steps(n_steps, **kwargs)
+            self.run_steps(n_steps, progress_bar=progress_bar, **kwargs)
 
     def run_steps(
         self,
-        n_steps: int,
+        n_steps: int | None = None,
         data: Any = None,
         progress_bar: Any = None,
         stateful: bool = True,
+        *,
+        steps: int | None = None,
     ) -> None:
         """
         Simulate, and append the probes' values to ``data``.
@@ -277,15 +323,36 @@ class Simulator:
         stateful
             If false, state and time go back to where they were, but for what was
             learned online.
+        steps
+            Nengo's name for ``n_steps``.
         """
-        self._opened("run")
-        assert self._runner is not None
+        if steps is not None:
+            if n_steps is not None:
+                raise TypeError("run_steps() takes n_steps or steps, and got both.")
+            n_steps = steps
+        if isinstance(data, bool | ProgressBar):  # Nengo's second argument
+            data, progress_bar = None, data
         bar = self.progress_bar if progress_bar is None else progress_bar
-        self._runner.run(n_steps, data, bar, stateful)
+        self._run(n_steps, data, bar, stateful)
+
+    def _run(self, n_steps: Any, data: Any, bar: Any, stateful: bool) -> None:
+        stepper = self._stepper
+        if stepper is None or stepper.running is not None:
+            self._opened("run")
+            self._check_idle("run")
+        assert stepper is not None
+        try:
+            stepper.run(n_steps, data, bar, stateful)
+        finally:
+            if self.closed:
+                self.close()
 
     def step(self, **kwargs: Any) -> None:
         """``run_steps(1)``, without a progress bar."""
-        self.run_steps(1, **{"progress_bar": False, **kwargs})
+        if kwargs or type(self).run_steps is not Simulator.run_steps:
+            self.run_steps(1, **{"progress_bar": False, **kwargs})
+        else:
+            self._run(1, None, False, True)
 
     def reset(
         self,
@@ -309,20 +376,14 @@ class Simulator:
         include_processes
             Also start every process again from the seed.
         """
-        simulation = self._opened("reset")
-        if seed is not None:
-            simulation.seed = options.checked_seed(seed, "Simulator.reset.seed")
-            warn(
-                "A new seed changes run-time noise only. For new encoders, decoders or "
-                "Keras weights, make a new simulator."
-            )
-        if include_trainable:
-            simulation.store.reset_parameters()
-        simulation.store.reset_state()
-        simulation.restart_noise()
-        simulation.hosts.forget()
-        if include_processes:
-            simulation.hosts.reset(simulation.seed)
+        with self._changing("reset") as simulation:
+            if seed is not None:
+                simulation.seed = options.checked_seed(seed, "Simulator.reset.seed")
+                warn(
+                    "A new seed changes run-time noise only. For new encoders, "
+                    "decoders or Keras weights, make a new simulator."
+                )
+            simulation.reset(include_trainable, include_processes)
         if include_probes:
             self.clear_probes()
 
@@ -369,7 +430,8 @@ class Simulator:
         kwargs
             For ``keras.Model.predict``.
         """
-        return self._trainer("predict").predict(x, n_steps, stateful, **kwargs)
+        with self._trainer("predict") as trainer:
+            return trainer.predict(x, n_steps, stateful, **kwargs)
 
     def predict_on_batch(
         self,
@@ -379,7 +441,8 @@ class Simulator:
         **kwargs: Any,
     ) -> dict[nengo.Probe, np.ndarray]:
         """``predict`` for one minibatch, with less overhead."""
-        return self._trainer("predict").predict_on_batch(x, n_steps, stateful, **kwargs)
+        with self._trainer("predict") as trainer:
+            return trainer.predict_on_batch(x, n_steps, stateful, **kwargs)
 
     def compile(
         self,
@@ -396,9 +459,10 @@ class Simulator:
         list in the probes' order, or a dict by probe or name. The rest goes to
         ``keras.Model.compile``, whose first argument is the optimizer.
         """
-        self._trainer("compile").compile(
-            *args, loss=loss, metrics=metrics, loss_weights=loss_weights, **kwargs
-        )
+        with self._trainer("compile") as trainer:
+            trainer.compile(
+                *args, loss=loss, metrics=metrics, loss_weights=loss_weights, **kwargs
+            )
 
     def fit(
         self,
@@ -414,7 +478,8 @@ class Simulator:
         ``y`` has the probes' targets, in the forms that ``predict`` takes for ``x``.
         Other keywords go to ``keras.Model.fit``.
         """
-        return self._trainer("fit").fit(x, y, n_steps, stateful, **kwargs)
+        with self._trainer("fit") as trainer:
+            return trainer.fit(x, y, n_steps, stateful, **kwargs)
 
     def evaluate(
         self,
@@ -425,7 +490,8 @@ class Simulator:
         **kwargs: Any,
     ) -> dict[str, float]:
         """Losses and metrics by name, in inference mode. Arguments are as ``fit``'s."""
-        return self._trainer("evaluate").evaluate(x, y, n_steps, stateful, **kwargs)
+        with self._trainer("evaluate") as trainer:
+            return trainer.evaluate(x, y, n_steps, stateful, **kwargs)
 
     def check_gradients(
         self,
@@ -435,8 +501,8 @@ class Simulator:
         rtol: float = 1e-3,
     ) -> dict[nengo.Probe, dict[str, list[np.ndarray]]]:
         """Compare the probes' Jacobians by the inputs with finite differences."""
-        trainer = self._trainer("check gradients")
-        return trainer.check_gradients(inputs, outputs, atol, rtol)
+        with self._trainer("check gradients") as trainer:
+            return trainer.check_gradients(inputs, outputs, atol, rtol)
 
     def save_params(
         self,
@@ -450,6 +516,8 @@ class Simulator:
         ``include_non_trainable`` is the deprecated name of ``include_state``.
         """
         include_state = _state_option(include_state, include_non_trainable)
+        if include_state:
+            self._check_idle("save the state")
         parameters.save_params(self._opened("save parameters"), path, include_state)
 
     def load_params(
@@ -460,7 +528,8 @@ class Simulator:
     ) -> None:
         """Read what ``save_params``, or Keras' ``ModelCheckpoint``, wrote."""
         include_state = _state_option(include_state, include_non_trainable)
-        parameters.load_params(self._opened("load parameters"), path, include_state)
+        with self._changing("load parameters") as simulation:
+            parameters.load_params(simulation, path, include_state)
 
     def list_params(self) -> Table:
         """Which array of a parameter file belongs to which object."""
@@ -468,11 +537,8 @@ class Simulator:
 
     def get_nengo_params(self, nengo_objs: Any, as_dict: bool = False) -> Any:
         """Constructor keywords that make trained ensembles and connections again."""
-        simulation = self._simulation
-        if simulation is None:
-            warn_closed(nengo_objs)
-            simulation = self._as_built()
-        return freeze.get_nengo_params(simulation, nengo_objs, as_dict)
+        self._simulation.settle()
+        return freeze.get_nengo_params(self._simulation, nengo_objs, as_dict)
 
     def freeze_params(self, objs: Any) -> None:
         """Write the current parameters into networks, ensembles or connections."""

@@ -15,6 +15,7 @@ from nengo_dl.engines.graph.simulation import GraphSimulation
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.plan import Plan
 from nengo_dl.storage import keras_files
+from nengo_dl.storage.store import Store
 
 __all__ = ["TensorGraph"]
 
@@ -44,6 +45,7 @@ class TensorGraph(keras.Layer):
         unroll: int = 1,
         device: str | None = None,
         stateless: bool = False,
+        store: Store | None = None,
         **kwargs: Any,
     ) -> None:
         settings = plan.circuit.settings
@@ -52,6 +54,7 @@ class TensorGraph(keras.Layer):
         self.plan, self.hosts = plan, hosts
         self.minibatch_size, self.unroll = int(minibatch_size), int(unroll)
         self.seed = int(seed)
+        self.store = store or Store(plan, self.minibatch_size, hosts)
         self.device, self._device = device, backends.find_device(device)
         self.inference_only, self.use_loop = settings.inference_only, settings.use_loop
         self.stateless = stateless
@@ -67,6 +70,7 @@ class TensorGraph(keras.Layer):
             core = GraphSimulation(
                 self.plan,
                 self.hosts,
+                self.store,
                 self.minibatch_size,
                 self.seed,
                 self.unroll,

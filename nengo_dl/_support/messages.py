@@ -5,21 +5,24 @@ import inspect
 import reprlib
 import warnings
 from collections.abc import Iterable
+from types import FrameType
 from typing import Any
 
 # Keras calls back into this package, so its frames lie between ours and the user's.
-_LIBRARIES = {"contextlib", "jax", "keras", "nengo", "nengo_dl", "tensorflow"}
+_LIBRARIES = {"jax", "keras", "nengo", "nengo_dl", "numpy", "optree", "tensorflow"}
+_LIBRARIES |= {"concurrent", "contextlib", "functools", "threading"}
 
 
-def _is_library(module: str) -> bool:
-    package, *rest = module.split(".")
+def is_library(frame: FrameType) -> bool:
+    """Whether a frame runs our code or that of a library, and not the user's."""
+    package, *rest = frame.f_globals.get("__name__", "").split(".")
     return package in _LIBRARIES and "tests" not in rest
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line of the user's program that led here."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
+    while frame and frame.f_back and is_library(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

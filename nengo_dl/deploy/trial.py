@@ -10,8 +10,8 @@ from nengo.exceptions import ValidationError
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.feeds import check_inputs
 from nengo_dl.runtime.recording import Recording
-from nengo_dl.runtime.runner import Runner
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.runtime.stepper import Stepper
 
 Data = Mapping[Input, np.ndarray]
 
@@ -35,15 +35,15 @@ def pieces(
         outputs, batch, simulation.device, stateful=True, use_loop=True
     )
     recording = Recording(other.plan, batch)
-    runner = Runner(other, recording)
+    stepper = Stepper(other, recording)
     for first in range(0, n_examples, batch):
         count = min(batch, n_examples - first)
         rows = first + np.arange(batch) % count
         other.store.reset_state()
-        for start in range(0, n_steps, runner.capacity):
-            steps = slice(start, min(start + runner.capacity, n_steps))
+        for start in range(0, n_steps, stepper.capacity):
+            steps = slice(start, min(start + stepper.capacity, n_steps))
             part = {port.name: array[rows, steps] for port, array in data.items()}
-            runner.run(steps.stop - start, part or None, False, stateful=True)
+            stepper.run(steps.stop - start, part or None, False, stateful=True)
             values = [recording[i][:count] for i in range(len(signals))]
             yield slice(first, first + count), steps, values
             recording.clear()

@@ -1,27 +1,23 @@
-"""Calling a plan's Python code for an executor, and remembering what it returned."""
+"""The one door through which engines and training reach a plan's Python code."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import nengo
 import numpy as np
-from nengo.builder import Operator
+from nengo.builder import Operator, Signal
 from nengo.builder.operator import SimPyFunc
-from nengo.builder.processes import SimProcess
 
-from nengo_dl.hosts import functions
+from nengo_dl.hosts import calls, processes
+from nengo_dl.hosts.calls import BoundCall
 from nengo_dl.hosts.copies import Copies
 from nengo_dl.hosts.journal import Journal
-from nengo_dl.hosts.processes import many_steps
-from nengo_dl.hosts.streams import Stream, evaluate
+from nengo_dl.hosts.position import Position
+from nengo_dl.hosts.roster import Roster
+from nengo_dl.hosts.streams import Halt, Pump, Stream
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Group, Plan
-
-# Every copy of one of these gives the same values, so one serves the whole batch.
-_SHARED = (nengo.processes.PresentInput, nengo.processes.Piecewise)
 
 
 class Hosts:
@@ -29,135 +25,159 @@ class Hosts:
     The Python side of a plan.
 
     A batch is the rows from ``first_row`` on of the minibatch, and each row has its own
-    copy of every process. Steps count from 1.
+    copy of every process. Steps count from 1. If ``idle``, nothing is called, and all
+    values are zeros.
 
     In a closed loop, input nodes' functions are host calls too, which give zeros unless
     their operator is in ``live``; the input's feed must then be zeros.
     """
 
-    def __init__(self, plan: Plan, seed: int) -> None:
-        self.circuit = circuit = plan.circuit
-        self._inputs = {source.operator for source in circuit.inputs} - {None}
-        stepped, noise = (
-            {op for g in plan.groups if isinstance(g.kind, kind) for op in g.members}
-            for kind in (kinds.Host, kinds.Noise)
-        )
-        self._operators = self._inputs | stepped | noise
-        self._order = {
-            op: i for i, op in enumerate(circuit.operators) if op in self._inputs
-        }
-        self._dtype = np.dtype(circuit.settings.dtype)
-        self._lock = threading.RLock()
-        #: The input nodes' operators that a run must call step by step.
-        self.stepped_inputs = frozenset(self._inputs & stepped)
-        self.live: frozenset[Operator | None] = frozenset()
+    def __init__(self, plan: Plan, seed: int, idle: bool = False) -> None:
+        self.circuit, self.roster, self.idle = plan.circuit, Roster(plan), idle
         self.seed = seed
-        self.error: BaseException | None = None
-        #: The step that the last fault prevented, if Python code raised it.
-        self.failed_step: int | None = None
+        self.live: frozenset[Operator | None] = frozenset()
+        #: The values that users have written over those of constant input nodes.
+        self.levels: dict[Input, np.ndarray] = {}
+        #: Counts the times that what was bound or pumped has gone out of date.
+        self.changes = 0
+        #: What a step of each operator has been seen to cost.
+        self.seconds: dict[Operator, float] = {}
+        self.journal, self.halt = Journal(), Halt()
+        #: If set, the native engine calls it before and after each call in a step.
+        self.between_calls: Callable[[], None] | None = None
+        #: The thread that is inside ``call``.
+        self.caller: int | None = None
+        self._dtype = np.dtype(plan.circuit.settings.dtype)
+        self._lock = threading.RLock()
+        self._error: BaseException | None = None
         self._copies: dict[int, Copies] = {}
         self._streams: dict[tuple[Operator, int], Stream] = {}
-        self._journal = Journal()
-        self._row(0)  # As in Nengo, a process with bad settings fails at construction.
+        self._drawn: list[tuple[Pump, int]] | None = None
+        self.reset(seed)
+
+    @property
+    def stepped_inputs(self) -> frozenset[Operator]:
+        """The input nodes' operators that a run must call step by step."""
+        return self.roster.stepped_inputs
 
     def reset(self, seed: int) -> None:
         """Start every process again."""
         self.seed, self._copies, self._streams = seed, {}, {}
-        self._journal.answers.clear()
+        self.journal.answers.clear()
+        self.changes += 1
+        if not self.idle:
+            self.row(0)  # As in Nengo, a process with bad settings fails at once.
 
     def forget(self) -> None:
         """Drop what was kept at a fault, since the run will not go on from there."""
-        self._journal.answers.clear()
+        self.journal.answers.clear()
         for stream in self._streams.values():
-            stream.kept = False
+            stream.kept = stream.kept[:0]
 
-    def position(self) -> dict[str, Any]:
-        """How far the processes have come, in a form that pickles with the model."""
+    def position(self) -> Position:
+        """How far the processes have come."""
         return {
             "copies": {row: copies.position() for row, copies in self._copies.items()},
             "kept": {
-                key: (stream.first, stream.values[: stream.count])
+                key: (stream.first, stream.kept)
                 for key, stream in self._streams.items()
-                if stream.kept
+                if len(stream.kept)
             },
-            "replay": self._journal.answers,
+            "replay": dict(self.journal.answers),
+            "levels": {source.name: level for source, level in self.levels.items()},
         }
 
-    def seek(self, position: dict[str, Any]) -> None:
+    def seek(self, position: Position) -> None:
         """Go to a ``position``."""
+        self.forget()
+        for row in self._copies.keys() - position["copies"].keys():
+            del self._copies[row]
+        self._streams, self.changes = {}, self.changes + 1
         for row, reached in position["copies"].items():
-            self._row(row).seek(reached)
+            self.row(row).seek(reached)
         for (op, row), (first, values) in position["kept"].items():
-            (stream,) = self._streams_of(op, range(row, row + 1))
-            stream.first, stream.values = first, values
-            stream.count, stream.kept = len(values), True
-        self._journal.answers.update(position["replay"])
+            self._stream(op, row).keep(first, values)
+        self.journal.answers.update(position["replay"])
+        levels, inputs = position.get("levels", {}), self.circuit.inputs
+        self.set_levels({s: levels[s.name] for s in inputs if s.name in levels})
 
-    def begin(self) -> None:
-        """Remember what Python returns from here on, until ``end`` or ``rewind``."""
-        self._journal.open, self.failed_step = True, None
-
-    def end(self) -> None:
-        """Forget what was remembered."""
-        self._journal.end()
-
-    def rewind(self) -> None:
-        """Have the steps since ``begin`` give the same values, without new calls."""
-        self._journal.rewind()
-        for stream in self._streams.values():
-            stream.kept = True
-
-    @contextlib.contextmanager
-    def reraising(self) -> Iterator[None]:
-        """Raise the exception of a user's code, not the one a backend wraps it in."""
-        self.error = None
-        try:
-            yield
-        except Exception as wrapper:
-            error, self.error = self.error, None
-            if error is None or error is wrapper:
-                raise
-            raise error from error.__cause__
-
-    def _row(self, row: int) -> Copies:
+    def row(self, row: int) -> Copies:
+        """A batch element's copies of the operators."""
         if row not in self._copies:
-            self._copies[row] = Copies(self.circuit, self._operators, self.seed, row)
+            self._copies[row] = Copies(self.circuit, self.roster.locked, self.seed, row)
         return self._copies[row]
 
-    def _streams_of(self, op: Any, rows: range) -> list[Stream]:
-        if isinstance(op, SimPyFunc) or type(op.process) in _SHARED:
-            rows = range(1)
-        for row in rows:
-            if (op, row) not in self._streams:
-                size = 0 if op.output is None else op.output.size
-                empty = np.empty((0, size), self._dtype)
-                if isinstance(op, SimPyFunc):
-                    stream = Stream(op, op.fn, size, empty)
-                else:
-                    copies = self._row(row)
-                    many = many_steps(op, copies, self.circuit.dt)
-                    stream = Stream(op, copies.running[op].step, size, empty, many)
-                self._streams[op, row] = stream
-        return [self._streams[op, row] for row in rows]
+    def prepared(self, batch: int) -> Mapping[Signal, np.ndarray]:
+        """The state that ``make_step`` has set, as ``(batch, size)``."""
+        first = {} if self.idle else self.row(0).running
+        return {
+            signal: np.array(
+                [
+                    self.row(row)[op].prepared.get(signal, signal.initial_value).ravel()
+                    for row in range(batch)
+                ]
+            )
+            for op, running in first.items()
+            for signal in running.prepared
+        }
 
-    def _evaluate(
-        self, operators: Sequence[Any], first: int, n_steps: int, rows: range
-    ) -> list[np.ndarray]:
-        with self._lock:
-            copies = [self._streams_of(op, rows) for op in operators]
-            streams = [stream for several in copies for stream in several]
-            try:
-                evaluate(streams, first, n_steps, self.circuit.dt)
-            except BaseException as error:
-                self.error = error
-                self.failed_step = first + min(stream.count for stream in streams)
-                raise
-            return [
-                several[0].values[None, :n_steps]
-                if len(several) == 1
-                else np.stack([stream.values[:n_steps] for stream in several])
-                for several in copies
-            ]
+    def _stream(self, op: Operator, row: int) -> Stream:
+        if (op, row) not in self._streams:
+            if self.idle:
+                stream = Stream(op, lambda t: 0.0, lambda first, n: np.zeros((n, 1)))
+            elif isinstance(op, SimPyFunc):
+                stream = Stream(op, op.fn)
+            else:
+                running = self.row(row)[op]
+                bulk = processes.in_bulk(op, running, self.circuit.dt)
+                stream = Stream(op, running.step, bulk)
+            self._streams[op, row] = stream
+        return self._streams[op, row]
+
+    def _copied(self, op: Operator) -> bool:
+        return not (isinstance(op, SimPyFunc) or type(op.process) in processes.SHARED)
+
+    def pump(self, arrays: Mapping[Operator, np.ndarray], first_row: int = 0) -> Pump:
+        """What fills each (batch, steps, size) array with its operator's values."""
+        targets = []
+        for op in self.roster.in_order(arrays):
+            rows = range(first_row, first_row + len(arrays[op]))
+            streams = [self._stream(op, r) for r in (rows if self._copied(op) else [0])]
+            targets.append((streams, arrays[op]))
+        return Pump(targets, self.circuit.dt, self.halt, self.seconds)
+
+    def level(self, source: Input) -> np.ndarray:
+        """The flat value of an input node that has no operator."""
+        built = () if source.signal is None else source.signal.initial_value
+        return np.asarray(self.levels.get(source, built), self._dtype).ravel()
+
+    def set_levels(self, levels: Mapping[Input, np.ndarray]) -> None:
+        """Replace the values of such nodes."""
+        self.levels, self.changes = self.levels | dict(levels), self.changes + 1
+
+    def clear_levels(self) -> None:
+        """Give such nodes their own values again."""
+        self.levels, self.changes = {}, self.changes + 1
+
+    def _draw(
+        self, sizes: Mapping[Operator, int], first: int, n_steps: int, rows: range
+    ) -> dict[Operator, np.ndarray]:
+        arrays = {
+            op: np.empty(
+                (len(rows) if self._copied(op) else 1, n_steps, size), self._dtype
+            )
+            for op, size in sizes.items()
+        }
+        with self._calling():
+            pump, self.halt.requested = self.pump(arrays, rows.start), False
+            if self._drawn is not None:
+                self._drawn.append((pump, first))
+            done = 0
+            while arrays and done < n_steps:
+                pump.give_back(first + done, done)
+                pump.fill(first + done, done, n_steps - done)
+                done = pump.reached + 1 - first
+        return arrays
 
     def own_values(
         self, sources: Sequence[Input], first_step: int, n_steps: int, batch: int
@@ -167,17 +187,14 @@ class Hosts:
 
         A constant comes as a view that repeats one row.
         """
-        called = [source for source in sources if source.operator is not None]
-        called.sort(key=lambda source: self._order[source.operator])
-        operators = [source.operator for source in called]
-        arrays = self._evaluate(operators, first_step, n_steps, range(batch))
-        values = dict(zip(called, arrays, strict=True))
-        for source in sources:
-            if source.operator is None:
-                row = () if source.signal is None else source.signal.initial_value
-                row = np.asarray(row, self._dtype).ravel()
-                values[source] = np.broadcast_to(row, (1, n_steps, source.size))
-        return values
+        sizes = {s.operator: s.size for s in sources if s.operator is not None}
+        drawn = self._draw(sizes, first_step, n_steps, range(batch))
+        return {
+            source: np.broadcast_to(self.level(source), (1, n_steps, source.size))
+            if source.operator is None
+            else drawn[source.operator]
+            for source in sources
+        }
 
     def ahead(
         self,
@@ -189,9 +206,53 @@ class Hosts:
     ) -> np.ndarray:
         """The output of a ``Noise`` group, as ``(batch, n_steps, size)``."""
         assert isinstance(group.kind, kinds.Noise)
+        sizes = {group.kind.operator: group.outputs["out0"].size}
         rows = range(first_row, first_row + batch)
-        (values,) = self._evaluate([group.kind.operator], first_step, n_steps, rows)
+        (values,) = self._draw(sizes, first_step, n_steps, rows).values()
         return values if len(values) == batch else np.repeat(values, batch, axis=0)
+
+    def bind(
+        self,
+        group: Group,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+        rows: range,
+    ) -> BoundCall:
+        """A ``Host`` group on (batch, size) arrays. It lasts until ``changes`` does."""
+        kind = group.kind
+        assert isinstance(kind, kinds.Host)
+        op = kind.operator
+
+        def zeros(step: int) -> None:
+            for output in outputs:
+                output[...] = 0
+
+        if self.idle:
+            return BoundCall(zeros, zeros)
+        if isinstance(op, SimPyFunc):
+            afresh = again = calls.bind_function(op, self.circuit.dt, inputs, outputs)
+        else:
+            retained = self.roster.retained(group)
+            bound = [
+                calls.bind_operator(
+                    kind,
+                    self.row(row)[op],
+                    self.circuit,
+                    retained,
+                    [x[i] for x in inputs],
+                    [y[i] for y in outputs],
+                )
+                for i, row in enumerate(rows)
+            ]
+            afresh = calls.in_turn([call.afresh for call in bound])
+            again = calls.in_turn([call.again for call in bound])
+        if op not in self.stepped_inputs:
+            return BoundCall(afresh, again)
+
+        def if_live(step: int) -> None:
+            (again if op in self.live else zeros)(step)
+
+        return BoundCall(if_live, if_live)
 
     def call(
         self,
@@ -206,105 +267,52 @@ class Hosts:
 
         With no inputs to show it, and no ``batch``, the batch axis has length 1.
         """
-        kind: Any = group.kind
-        key = kind.operator, step, b"".join([x.tobytes() for x in inputs])
-        if (outputs := self._journal.answers.pop(key, None)) is None:
-            count = len(inputs[0]) if inputs else batch or 1
-            rows = range(first_row, first_row + count)
-            outputs = [np.zeros((len(rows), s.size), self._dtype) for s in kind.writes]
-            try:
-                with self._lock:
-                    self._call(kind, step, inputs, outputs, rows)
-            except BaseException as error:
-                self.error, self.failed_step = error, step
-                raise
-        if self._journal.open:
-            self._journal.entries += (*key, outputs)
+        assert isinstance(group.kind, kinds.Host)
+        op, count = group.kind.operator, len(inputs[0]) if inputs else batch or 1
+        outputs = [np.zeros((count, s.size), self._dtype) for s in group.kind.writes]
+        if not self.journal.recall(op, step, inputs, outputs):
+            with self._calling(), np.errstate(divide="ignore"):
+                rows = range(first_row, first_row + count)
+                self.bind(group, inputs, outputs, rows).afresh(step)
+            if self._drawn is not None:
+                self.journal.remember(op, step, inputs, outputs)
         return outputs
 
-    def bound(
-        self,
-        group: Group,
-        inputs: Sequence[np.ndarray],
-        outputs: Sequence[np.ndarray],
-        batch: int,
-    ) -> Callable[[int], None]:
-        """
-        ``call`` as a function of the step, on arrays that stay in place.
-
-        A plain function gets a short cut, since a network may have hundreds.
-        """
-        kind: Any = group.kind
-        op, journal = kind.operator, self._journal
-
-        def in_general(step: int) -> None:
-            values = self.call(group, step, inputs, 0, batch)
-            for output, value in zip(outputs, values, strict=True):
-                output[:] = value
-
-        if not isinstance(op, SimPyFunc):
-            return in_general
-        compute = functions.bind(op, self.circuit.dt, inputs, outputs)
-        asked = inputs[0].tobytes if inputs else bytes
-        answered = outputs[0][None].copy if outputs else tuple
-        may_be_fed = op in self._inputs
-
-        def plainly(step: int) -> None:
-            if journal.answers or (may_be_fed and op not in self.live):
-                return in_general(step)
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        with self._lock:
+            self.caller = threading.get_ident()
             try:
-                compute(step)
+                yield
             except BaseException as error:
-                self.error, self.failed_step = error, step
+                self._error = error
                 raise
-            if journal.open:
-                journal.entries += op, step, asked(), answered()
-            return None
+            finally:
+                self.caller = None
 
-        return plainly
+    @contextlib.contextmanager
+    def reraising(self) -> Iterator[None]:
+        """Raise the exception of a user's code, not the one a backend wraps it in."""
+        self._error = None
+        try:
+            yield
+        except Exception as wrapper:
+            error, self._error = self._error, None
+            if error is None or error is wrapper:
+                raise
+            raise error from error.__cause__
 
-    def _call(
-        self,
-        kind: kinds.Host,
-        step: int,
-        inputs: Sequence[np.ndarray],
-        outputs: list[np.ndarray],
-        rows: range,
-    ) -> None:
-        op: Any = kind.operator
-        t = step * self.circuit.dt
-        if op in self._inputs and op not in self.live:
-            return
-        if isinstance(op, SimPyFunc):
-            functions.bind(op, self.circuit.dt, inputs, outputs)(step)
-            return
-        if op not in self._operators:
-            _call_merged(kind, self.circuit.dt, inputs, outputs)
-            return
-        for i, row in enumerate(rows):
-            copies = self._row(row)
-            signals, function = copies.signals, copies.running[op].step
-            for signal, value in zip(kind.reads, inputs, strict=True):
-                signals[signal][...] = value[i].reshape(signal.shape)
-            if type(op) is SimProcess:
-                x = () if op.input is None else (signals[op.input].copy(),)
-                y, value = signals[op.output], function(t, *x)
-                y[...] = y + value if op.mode == "inc" else value
-            else:
-                signals[self.circuit.step][...] = step
-                signals[self.circuit.time][...] = t
-                function()
-            for signal, output in zip(kind.writes, outputs, strict=True):
-                output[i] = signals[signal].ravel()
-
-
-def _call_merged(
-    kind: kinds.Host, dt: float, inputs: Sequence[np.ndarray], outputs: list[np.ndarray]
-) -> None:
-    """Merged neurons keep nothing between calls: all their state is in the inputs."""
-    for i in range(len(inputs[0])):
-        pairs = zip(kind.reads, inputs, strict=True)
-        signals = {signal: value[i].astype(signal.dtype) for signal, value in pairs}
-        kind.operator.make_step(signals, dt, None)()
-        for signal, output in zip(kind.writes, outputs, strict=True):
-            output[i] = signals[signal]
+    @contextlib.contextmanager
+    def undoable(self) -> Iterator[None]:
+        """If this block raises, its steps will get the same values, uncalled."""
+        self._drawn = drawn = []
+        try:
+            yield
+        except BaseException:
+            for pump, first in reversed(drawn):
+                pump.give_back(first, 0)
+            raise
+        else:
+            self.journal.answers.clear()
+        finally:
+            self._drawn = None

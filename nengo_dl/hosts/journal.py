@@ -1,6 +1,6 @@
-"""What Python returned in a chunk, so that its steps can run again after a fault."""
+"""What Python returned in steps that did not finish, so that it is not asked twice."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from nengo.builder import Operator
@@ -9,27 +9,42 @@ from nengo.builder import Operator
 Question = tuple[Operator, int, bytes]
 
 
-class Journal:
-    """
-    While ``open``, callers add to ``entries`` each call's question, then its outputs.
+def _question(op: Operator, step: int, inputs: Sequence[np.ndarray]) -> Question:
+    return op, step, b"".join([x.tobytes() for x in inputs])
 
-    That list is flat, since a tuple for every call would keep the garbage collector
-    busy. After ``rewind``, ``answers`` has what need not be asked again.
-    """
+
+class Journal:
+    """``answers`` is empty unless a fault has just struck, or may be about to."""
 
     def __init__(self) -> None:
-        self.open = False
-        self.entries: list[Any] = []
         self.answers: dict[Question, list[np.ndarray]] = {}
 
-    def end(self) -> None:
-        """Stop, and forget the entries."""
-        self.open = False
-        self.entries.clear()
+    def remember(
+        self,
+        op: Operator,
+        step: int,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+    ) -> None:
+        """Keep a call's outputs."""
+        self.answers[_question(op, step, inputs)] = [y.copy() for y in outputs]
 
-    def rewind(self) -> None:
-        """Stop, and make answers of the entries."""
-        for i in range(0, len(self.entries), 4):
-            operator, step, inputs, outputs = self.entries[i : i + 4]
-            self.answers[operator, step, inputs] = list(outputs)
-        self.end()
+    def recall(
+        self,
+        op: Operator,
+        step: int,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+    ) -> bool:
+        """Fill in ``outputs`` if this call has been made, and say whether it has."""
+        known = self.answers and self.answers.get(_question(op, step, inputs))
+        if not isinstance(known, list):
+            return False
+        for output, value in zip(outputs, known, strict=True):
+            output[...] = value
+        return True
+
+    def finish(self, step: int) -> None:
+        """Forget the steps up to this one."""
+        for question in [q for q in self.answers if q[1] <= step]:
+            del self.answers[question]

@@ -1,69 +1,136 @@
 """
 Nengo's own processes, many steps at a time.
 
-Each function gives exactly what a call at each of the ``times`` would, and leaves the
-process's generator and state where those calls would.
+Each function gives what a call at each of the ``times`` would, and leaves the process's
+generator and state where those calls would.
 """
 
+import inspect
 from collections.abc import Callable
-from typing import Any
 
 import nengo
 import numpy as np
 from nengo import processes
+from nengo.builder.processes import SimProcess
 
-from nengo_dl.hosts.copies import Copies
+from nengo_dl._support.checks import is_finite
+from nengo_dl.hosts.copies import Running
+from nengo_dl.hosts.streams import Bulk
 
-Many = Callable[[np.ndarray], np.ndarray]
+OfTimes = Callable[[np.ndarray], np.ndarray]
+
+#: Every copy of one of these gives the same values, so one serves the whole batch.
+SHARED = (processes.PresentInput, processes.Piecewise)
 
 # These draw many rows as they would draw one after another.
 _DISTRIBUTIONS = (nengo.dists.Gaussian, nengo.dists.Uniform)
 _SYNAPSES = (nengo.LinearFilter, nengo.Lowpass, nengo.Alpha)
 
+# Fewer steps than this are sooner called one by one.
+_FEWEST = 4
 
-def _white_noise(op: Any, copies: Copies, dt: float) -> Many | None:
-    process, rng = op.process, copies.running[op].rng
+# Up to this many values of state, a filter is sooner scanned than stepped.
+_NARROW = 64
+
+
+def _white_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
+    process, rng = op.process, running.rng
     if type(process.dist) not in _DISTRIBUTIONS:
         return None
     scale = 1 / np.sqrt(dt) if process.scale else 1
     return lambda times: scale * process.dist.sample(len(times), op.output.size, rng)
 
 
-def _filtered_noise(op: Any, copies: Copies, dt: float) -> Many | None:
-    synapse, draw = op.process.synapse, _white_noise(op, copies, dt)
+def _filtered_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
+    synapse, draw = op.process.synapse, _white_noise(op, running, dt)
     if draw is None or type(synapse) not in _SYNAPSES:
         return None
-    state = {name: copies.signals[signal] for name, signal in op.state.items()}
+    state = {name: running.signals[signal] for name, signal in op.state.items()}
+    # The powers of a larger system's matrix lose too much precision.
+    if list(state) == ["X"] and 0 < state["X"].size <= _NARROW and len(state["X"]) < 3:
+        system = _system(synapse, len(state["X"]), dt)
+        return lambda times: _scan(system, state["X"], draw(times))
     step = synapse.make_step(op.output.shape, op.output.shape, dt, None, state)
 
-    def many(times: np.ndarray) -> np.ndarray:
-        values = draw(times).astype(float)
+    def of_times(times: np.ndarray) -> np.ndarray:
+        values = np.asarray(draw(times), float)
         for t, row in zip(times, values, strict=True):
             row[:] = step(t, row)
         return values
 
-    return many
+    return of_times
 
 
-def _piecewise(op: Any, copies: Copies, dt: float) -> Many | None:
+def _system(synapse: nengo.LinearFilter, order: int, dt: float) -> np.ndarray:
+    """The matrix that takes ``[X, u]`` to the new ``[X, y]``, from one step on each."""
+    basis, shape = np.eye(order + 1), (order + 1,)
+    X = basis[:order].copy()
+    y = synapse.make_step(shape, shape, dt, None, {"X": X})(0.0, basis[order])
+    return np.vstack([X, y])
+
+
+def _scan(system: np.ndarray, X: np.ndarray, u: np.ndarray) -> np.ndarray:
+    """Filter (steps, size) values, by doubling the reach of each state's past."""
+    A, B, C, D = system[:-1, :-1], system[:-1, -1:], system[-1, :-1], system[-1, -1]
+    size = u.shape[1]
+    states = np.hstack([X, B * u.ravel()])
+    reach = size
+    while reach < states.shape[1]:
+        earlier = states[:, :-reach]
+        states[:, reach:] += A * earlier if len(A) == 1 else A @ earlier
+        A, reach = A @ A, 2 * reach
+    X[...] = states[:, -size:]
+    return (C @ states[:, :-size]).reshape(u.shape) + D * u
+
+
+def _table(rows: np.ndarray, index: OfTimes) -> OfTimes | None:
+    """None if a row is bad, so that the calls say when it comes."""
+    if not is_finite(rows, "float32"):
+        return None
+    return lambda times: rows.take(index(times), axis=0, mode="wrap")
+
+
+def _white_signal(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
+    # One period is known only to the step function, by a name that is Nengo's own.
+    period = inspect.getclosurevars(running.step).nonlocals.get("signal")
+    if period is None:
+        return None
+    return _table(period, lambda times: np.rint(times / dt).astype(int) % len(period))
+
+
+def _present_input(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
+    inputs, shown = op.process.inputs, float(op.process.presentation_time)
+    return _table(
+        inputs.reshape(len(inputs), -1),
+        lambda times: ((times - dt) / shown + 1e-7).astype(int) % len(inputs),
+    )
+
+
+def _piecewise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
     starts, values = zip(*sorted(op.process.data.items()), strict=True)
-    if op.process.interpolation != "zero" or any(map(callable, values)):
+    if any(map(callable, values)):
         return None
-    table = np.array([np.zeros(op.output.size), *values])
-    if not np.isfinite(table).all():  # the calls will say when
-        return None
-    return lambda times: table[np.searchsorted(starts, times + 0.5 * dt)]
+    if op.process.interpolation != "zero":
+        return lambda times: running.step(times).reshape(len(times), -1)
+    rows = np.array([np.zeros(op.output.size), *values])
+    return _table(rows, lambda times: np.searchsorted(starts, times + 0.5 * dt))
 
 
 _MAKERS = {
     processes.WhiteNoise: _white_noise,
     processes.FilteredNoise: _filtered_noise,
     processes.BrownNoise: _filtered_noise,
+    processes.WhiteSignal: _white_signal,
+    processes.PresentInput: _present_input,
     processes.Piecewise: _piecewise,
 }
 
 
-def many_steps(op: Any, copies: Copies, dt: float) -> Many | None:
-    """The process of ``op`` as a function of many times, if one is known."""
+def in_bulk(op: SimProcess, running: Running, dt: float) -> Bulk | None:
+    """The process of ``op`` as a function of many steps, if one is known."""
     make = _MAKERS.get(type(op.process))
-    return make(op, copies, dt) if make else None
+    if make is None or (of_times := make(op, running, dt)) is None:
+        return None
+    return lambda first, n: (
+        of_times(np.arange(first, first + n) * dt) if n >= _FEWEST else None
+    )

@@ -1,88 +1,156 @@
-"""Evaluating functions of time, many steps ahead."""
+"""Evaluating input nodes and noise, which depend on time alone, into arrays."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
+from nengo.builder import Operator
 
+from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts import faults
+
+#: The values of ``n`` steps from ``first`` on, or None to have each step called.
+Bulk = Callable[[int, int], np.ndarray | None]
 
 
 @dataclass
+class Halt:
+    """Set when steps should stop at the next whole one, for the runtime to look."""
+
+    requested: bool = False
+
+    def request(self) -> None:
+        """Set it."""
+        self.requested = True
+
+
+@dataclass(eq=False)
 class Stream:
     """
     A node's function, or one copy of a process with no input.
 
-    ``values[:count]`` are for the steps from ``first`` on. They are used again if
-    ``kept`` is set, which it is after a fault, so that no step is computed twice.
+    ``kept`` has values, for the steps from ``first`` on, that were computed and not
+    used. They serve if those steps come next, so that no step is computed twice.
     """
 
-    operator: Any
-    function: Callable[[float], Any]
-    size: int
-    values: np.ndarray
-    many: Callable[[np.ndarray], np.ndarray] | None = None
+    operator: Operator
+    function: Callable[[float], object]
+    bulk: Bulk | None = None
     first: int = 0
-    count: int = 0
-    kept: bool = False
+    kept: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
-    def begin(self, first: int, n_steps: int) -> None:
-        """Make room for these steps, starting with what was kept for them."""
+    def take_kept(self, first: int, n_steps: int) -> np.ndarray:
+        """What was kept for these steps."""
         skip = first - self.first
-        usable = self.kept and 0 <= skip < self.count
-        old = self.values[skip : self.count] if usable else self.values[:0]
-        self.values = np.empty((max(n_steps, len(old)), self.size), self.values.dtype)
-        self.first, self.count, self.kept = first, len(old), len(old) > n_steps
-        if usable:
-            self.values[: len(old)] = old
+        rows = self.kept[skip:] if skip >= 0 else self.kept[:0]
+        self.first, self.kept = first + n_steps, rows[n_steps:]
+        return rows[:n_steps]
+
+    def keep(self, first: int, rows: np.ndarray) -> None:
+        """Put unused values back, before any that are still kept."""
+        follows = len(self.kept) and self.first == first + len(rows)
+        self.kept = np.concatenate([rows, self.kept]) if follows else rows.copy()
+        self.first = first
 
 
-def evaluate(streams: Sequence[Stream], first: int, n_steps: int, dt: float) -> None:
+class _Outlet:
+    """Where a stream's values go: (steps, size), or (steps, batch, size) if shared."""
+
+    def __init__(self, stream: Stream, rows: np.ndarray, copies: int) -> None:
+        self.stream, self.function, self.rows = stream, stream.function, rows
+        self.copies = copies
+        silent = stream.operator.output is None
+        self.put = None if silent else faults.putter(stream.operator, rows.dtype)
+        #: The last step that has its value.
+        self.until = 0
+
+    def add(self, row: int, values: np.ndarray) -> None:
+        rows = self.rows[row : row + len(values)]
+        rows[...] = values if rows.ndim == 2 else values[:, None]
+        self.until += len(values)
+
+
+class Pump:
     """
-    Fill the streams' values for these steps.
+    Fills (batch, steps, size) arrays, each from one stream or one per batch element.
 
     Every function sees one step before any sees the next, as in Nengo, since they may
-    share something, such as NumPy's global generator.
+    share something, such as NumPy's global generator. ``reached`` is the last step
+    that all have seen. The cost of a step of each operator goes into ``seconds``.
     """
-    called = []
-    for stream in streams:
-        stream.begin(first, n_steps)
-        if stream.many is None:
-            called.append(stream)
-        elif stream.count < n_steps:
-            times = np.arange(first + stream.count, first + n_steps) * dt
-            stream.values[stream.count : n_steps] = stream.many(times)
-            stream.count = n_steps
-    try:
-        _call(called, first, n_steps, dt)
-    finally:
-        _check(called, dt)
 
+    def __init__(
+        self,
+        targets: Sequence[tuple[Sequence[Stream], np.ndarray]],
+        dt: float,
+        halt: Halt,
+        seconds: MutableMapping[Operator, float],
+    ) -> None:
+        self._dt, self._halt, self._seconds = dt, halt, seconds
+        self._outlets: list[_Outlet] = []
+        for streams, array in targets:
+            views = array if len(streams) == len(array) else [array.swapaxes(0, 1)]
+            self._outlets += map(_Outlet, streams, views, repeat(len(streams)))
+        #: Whether it calls code that may notice being ahead of the network.
+        self.opaque = any(outlet.stream.bulk is None for outlet in self._outlets)
+        self.reached = 0
 
-def _call(streams: list[Stream], first: int, n_steps: int, dt: float) -> None:
-    for i in range(n_steps if streams else 0):
-        t = (first + i) * dt
-        for stream in streams:
-            if stream.count == i:
-                value = stream.function(t)
-                if stream.size:
-                    try:
-                        stream.values[i] = value
-                    except (TypeError, ValueError) as error:
-                        op, size = stream.operator, stream.size
-                        raise faults.invalid(op, t, value, size) from error
-                stream.count = i + 1
+    def fill(self, first: int, row: int, n_steps: int) -> None:
+        """Put the steps from ``first`` on into the rows from ``row`` on, or halt."""
+        self.reached, end, dt = first - 1, first + n_steps, self._dt
+        called = []
+        for outlet in self._outlets:
+            outlet.until = first - 1
+        for outlet in self._outlets:
+            stream = outlet.stream
+            if len(stream.kept) or stream.bulk is not None:
+                self._fill_at_once(outlet, row, n_steps)
+            if outlet.until < end - 1:
+                called.append(outlet)
+        if not called:
+            self.reached = end - 1
+            return
+        for step in range(first, end):
+            t, timed = step * dt, step % 256 == 2
+            for outlet in called:
+                if outlet.until < step:
+                    began = timed and time.perf_counter()
+                    value = outlet.function(t)
+                    if outlet.put is not None:
+                        outlet.put(outlet.rows[row], value, t)
+                    outlet.until = step
+                    if timed:
+                        self._charge(outlet, began, 1)
+            self.reached, row = step, row + 1
+            if self._halt.requested:
+                return
 
+    def _fill_at_once(self, outlet: _Outlet, row: int, n_steps: int) -> None:
+        stream, first = outlet.stream, outlet.until + 1
+        if len(stream.kept):
+            outlet.add(row, stream.take_kept(first, n_steps))
+        done, began = outlet.until + 1 - first, time.perf_counter()
+        if stream.bulk is None or done == n_steps:
+            return
+        if (values := stream.bulk(first + done, n_steps - done)) is not None:
+            dtype = outlet.rows.dtype
+            if not is_finite(values, dtype):
+                bad = next(i for i, v in enumerate(values) if not is_finite(v, dtype))
+                t = (first + done + bad) * self._dt
+                raise faults.non_finite(stream.operator, t, values[bad], dtype)
+            outlet.add(row + done, values)
+            self._charge(outlet, began, n_steps - done)
 
-def _check(streams: list[Stream], dt: float) -> None:
-    failed = []
-    for stream in streams:
-        finite = np.isfinite(stream.values[: stream.count])
-        if not finite.all():
-            stream.count = int(finite.all(axis=1).argmin())
-            failed.append(stream)
-    if failed:
-        stream = min(failed, key=lambda s: s.count)
-        t = (stream.first + stream.count) * dt
-        raise faults.non_finite(stream.operator, t, stream.values[stream.count])
+    def _charge(self, outlet: _Outlet, began: float, n_steps: int) -> None:
+        each = (time.perf_counter() - began) / n_steps
+        self._seconds[outlet.stream.operator] = outlet.copies * each
+
+    def give_back(self, first: int, row: int) -> None:
+        """Have the streams keep the steps from ``first`` on, which is in ``row``."""
+        for outlet in self._outlets:
+            if outlet.until >= first:
+                rows = outlet.rows[row : row + outlet.until + 1 - first]
+                outlet.stream.keep(first, rows if rows.ndim == 2 else rows[:, 0])
+                outlet.until = first - 1

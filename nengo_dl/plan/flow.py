@@ -23,12 +23,13 @@ _MAX_ELEMENTS = 2**31 - 1
 
 @dataclass(frozen=True)
 class Port:
-    """One output of a unit: consecutive element numbers. State has the other two."""
+    """One output of a unit: consecutive element numbers. State has the others."""
 
     start: int
     size: int
     initial: np.ndarray | None = None
     name: str | None = None
+    signal: Signal | None = None
 
     @property
     def value(self) -> Affine:
@@ -113,7 +114,9 @@ class Flow:
         name = self._names.setdefault(signal, f"signals[{len(self._names)}]")
         if not part:
             initial = np.ravel(signal.initial_value)
-            return replace(self.port(signal.size), initial=initial, name=name)
+            return replace(
+                self.port(signal.size), initial=initial, name=name, signal=signal
+            )
         port = self.port(signal.size if size is None else size)
         return replace(port, initial=np.zeros(1), name=f"{name}.{part}")
 

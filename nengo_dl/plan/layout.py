@@ -70,6 +70,13 @@ def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
             for port in unit.outputs.values()
             if port.name is not None
         },
+        spans={
+            port.signal: space.span(port)
+            for batch in batches
+            for unit in batch
+            for port in unit.outputs.values()
+            if port.signal is not None
+        },
         inputs=inputs,
         state=tuple(b for b in space.buffers if b.initial is not None),
         groups=tuple(groups[:n_early]),

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from nengo.builder import Signal
 
 from nengo_dl.plan.circuit import Circuit, Output, Parameter
 from nengo_dl.plan.kinds import Kind
@@ -133,6 +134,7 @@ class Plan:
 
     ``named_state`` divides all of ``state`` by the Nengo objects that it belongs to.
     Files use these names, which unlike the buffers' depend on the network alone.
+    ``spans`` has the same state by signal, where it is one.
     """
 
     circuit: Circuit
@@ -140,6 +142,7 @@ class Plan:
     slots: Mapping[Parameter, Slot]
     learned: Mapping[Parameter, Span]
     named_state: Mapping[str, Span]
+    spans: Mapping[Signal, Span]
     inputs: tuple[Buffer, ...]
     state: tuple[Buffer, ...]
     groups: tuple[Group, ...]

@@ -1,14 +1,15 @@
 """``sim.data``: recorded probes and current parameters, by Nengo object."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import nengo
 import numpy as np
-from nengo.builder import Model
+import scipy.sparse
 from nengo.exceptions import ValidationError
 
-from nengo_dl._support.messages import warn
+from nengo_dl._support.arrays import read_only
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
@@ -20,12 +21,14 @@ _ATTRIBUTES = {
 }
 
 
-def warn_closed(obj: Any) -> None:
-    """Say that a closed simulator has only the built parameters."""
-    warn(
-        f"The simulator is closed, so these are the parameters that {obj} was built "
-        "with. To see trained or learned ones, read them before closing."
-    )
+def _locked(value: object) -> object:
+    """An array, or a sparse matrix, into which nothing can be written in vain."""
+    if isinstance(value, np.ndarray):
+        return read_only(value)
+    if scipy.sparse.issparse(value):
+        value = copy.copy(value)
+        value.data = read_only(value.data)  # type: ignore[attr-defined]
+    return value
 
 
 class SimulationData(Mapping[Any, Any]):
@@ -35,22 +38,18 @@ class SimulationData(Mapping[Any, Any]):
     A probe gives its recorded data, read-only: ``(steps, ...)``, with the batch axis
     first if the simulator has a ``minibatch_size``. An ensemble or a connection gives
     Nengo's record of it, with the current parameters. Those under a learning rule have
-    the batch axis too. After the simulator closes, parameters are as they were built.
+    the batch axis too. Their arrays are read-only as well: to change a parameter, write
+    to ``sim.signals``. All stays readable after the simulator closes.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        recording: Recording,
-        batched: bool,
-        simulation: Simulation | None,
-    ) -> None:
-        self._model, self._recording, self._batched = model, recording, batched
-        self._simulation = simulation
+    def __init__(self, simulation: Simulation, recording: Recording) -> None:
+        self._simulation, self._recording = simulation, recording
+        self._model, self._batched = simulation.model, simulation.batched
 
     def detach(self) -> None:
-        """Let go of the parameters, as the simulator does when it closes."""
-        self._simulation = None
+        """Take a copy of the parameters out of the engines, as closing does."""
+        self._simulation = copy.copy(self._simulation)
+        self._simulation.store = self._simulation.store.detached()
 
     def __len__(self) -> int:
         return len(self._model.params)
@@ -79,23 +78,21 @@ class SimulationData(Mapping[Any, Any]):
         if obj in self._recording:
             rows = self._recording[obj]
             if rows.shape[1] == 0:
-                return []
+                return read_only(np.empty(0, rows.dtype))
             return rows if self._batched else rows[0]
         built = self._model.params[obj]
         if not isinstance(obj, nengo.Ensemble | nengo.Connection):
             return built
-        if self._simulation is None:
-            warn_closed(obj)
-            return built
+        self._simulation.settle()
         if isinstance(obj, nengo.Ensemble):
-            return self._ensemble(obj, built)
-        weights = self._current(obj, "weights", built.weights)
-        return built._replace(weights=weights)
+            now = self._ensemble(obj, built)
+        else:
+            now = built._replace(weights=self._current(obj, "weights", built.weights))
+        return now._replace(**{k: _locked(v) for k, v in now._asdict().items()})
 
     def _current(self, obj: Any, attribute: str, built: Any) -> Any:
         """A parameter's value; the very object ``built`` if it has not changed."""
         simulation = self._simulation
-        assert simulation is not None
         parameter = simulation.parameter(obj, attribute)
         if parameter is None:
             return built

@@ -1,16 +1,17 @@
-"""Choosing what executes a run: Numba's kernels, or the ``TensorGraph``."""
+"""Choosing what executes a run: native kernels, or the ``TensorGraph``."""
 
 import math
 import shutil
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from nengo.exceptions import ValidationError
 
 from nengo_dl.engines import native
 from nengo_dl.engines.graph import backends
-from nengo_dl.plan import summary
+from nengo_dl.engines.protocol import Engine
+from nengo_dl.plan import kinds, summary
+from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime.recording import period_of
 from nengo_dl.runtime.simulation import Simulation
 
@@ -21,12 +22,22 @@ _GPU_OPERATIONS = 5 * 10**6
 # are too many for the CPU's cache; the graph reads them once per batch.
 _CACHED_WEIGHTS, _LARGE_BATCH = 5 * 10**5, 8
 
+# A chunk is at most this many steps, bytes of inputs and outputs, and operations. The
+# last takes about a second, which is how long Ctrl-C and the progress bar may wait.
+_CHUNK_STEPS, _CHUNK_BYTES, _CHUNK_OPERATIONS = 1000, 2**24, 10**10
 
-class Engine(Protocol):
-    """Advances the simulation's state."""
 
-    def run(self, feeds: list[np.ndarray], n: int, capacity: int) -> list[np.ndarray]:
-        """Each readout as ``(batch, n, size)``, valid until the next call."""
+def chunk_length(plan: Plan, batch: int) -> int:
+    """The most steps that an engine is asked to take at once."""
+    moved = sum(buffer.size for buffer in plan.inputs)
+    moved += sum(readout.value.size for readout in plan.readouts)
+    moved += sum(
+        summary.size(g) for g in plan.groups if isinstance(g.kind, kinds.Noise)
+    )
+    size = batch * moved * np.dtype(plan.circuit.settings.dtype).itemsize
+    operations = batch * sum(map(summary.operations, (*plan.groups, *plan.updates)))
+    limits = _CHUNK_BYTES // (size + 1), _CHUNK_OPERATIONS // (operations + 1)
+    return max(1, min(_CHUNK_STEPS, *limits))
 
 
 @dataclass(frozen=True)
@@ -75,34 +86,17 @@ def choose(simulation: Simulation) -> Choice:
     return Choice("native", "it is the fastest on a CPU")
 
 
-class _NativeEngine:
-    def __init__(self, simulation: Simulation, capacity: int) -> None:
-        circuit = simulation.circuit
+def make_engine(simulation: Simulation, capacity: int) -> Engine:
+    """The engine that ``choose`` names, with a window of ``capacity`` steps."""
+    if choose(simulation).name == "native":
+        plan, circuit = simulation.plan, simulation.circuit
         periods = [period_of(output, circuit.dt) for output in circuit.outputs]
-        self._simulation = simulation
-        self._machine = native.Machine(
-            simulation.plan,
+        store, hosts, batch = (
+            simulation.store,
             simulation.hosts,
             simulation.minibatch_size,
-            capacity,
-            periods,
         )
+        return native.Machine(plan, store, hosts, batch, capacity, periods)
+    from nengo_dl.engines.graph.engine import GraphEngine
 
-    def run(self, feeds: list[np.ndarray], n: int, capacity: int) -> list[np.ndarray]:
-        home, seed = self._simulation.store.home, self._simulation.seed
-        step = home.step
-        state, values = self._machine.run(
-            home.banks(), home.state(), feeds, step, n, seed
-        )
-        home.set_state(state)
-        home.step = step + n
-        return values
-
-
-def make_engine(simulation: Simulation, capacity: int) -> Engine:
-    """The engine that ``choose`` names, for chunks of up to ``capacity`` steps."""
-    if choose(simulation).name == "native":
-        return _NativeEngine(simulation, capacity)
-    from nengo_dl.runtime.graph_engine import GraphEngine
-
-    return GraphEngine(simulation.graph)
+    return GraphEngine(simulation.graph.core, simulation.graph.scope, capacity)

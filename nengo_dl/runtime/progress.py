@@ -11,6 +11,9 @@ from nengo.utils.progress import Progress, ProgressBar
 
 from nengo_dl.tables import notebook
 
+#: What users may give as ``progress_bar``.
+ProgressChoice = bool | ProgressBar | None
+
 #: Seconds between two drawings. Work that ends sooner draws no default bar at all.
 INTERVAL = 0.2
 
@@ -91,7 +94,7 @@ def _default_bar() -> ProgressBar | None:
     return TerminalBar() if sys.stdout is not None and sys.stdout.isatty() else None
 
 
-def _choose(progress_bar: Any) -> ProgressBar | None:
+def _choose(progress_bar: ProgressChoice) -> ProgressBar | None:
     if isinstance(progress_bar, ProgressBar):
         return progress_bar
     if progress_bar not in (True, False, None):
@@ -103,12 +106,14 @@ def _choose(progress_bar: Any) -> ProgressBar | None:
     return _default_bar() if progress_bar else None
 
 
-def progress(progress_bar: Any, title: str, total: int) -> Tracker:
+def progress(progress_bar: ProgressChoice, title: str, total: int) -> Tracker:
     """A context for ``total`` units of work, each reported through ``step``."""
     return Tracker(_choose(progress_bar), title, total)
 
 
-def build_progress(progress_bar: Any, network: nengo.Network | None) -> Tracker:
+def build_progress(
+    progress_bar: ProgressChoice, network: nengo.Network | None
+) -> Tracker:
     """A context that gives the ``progress`` argument of ``Model.build``."""
     n_objects = 0 if network is None else len(network.all_objects)
     return progress(progress_bar, "Building", n_objects + 1)

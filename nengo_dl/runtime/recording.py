@@ -1,21 +1,18 @@
 """What probes have recorded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import psutil
 from nengo.exceptions import SimulationError
 
+from nengo_dl._support.arrays import free_memory
 from nengo_dl.plan.circuit import Output
 from nengo_dl.plan.plan import Plan, Readout
-
-# Smaller recordings are not worth asking the system about.
-_ALWAYS_FITS = 64 * 2**20
 
 
 def period_of(output: Output, dt: float) -> float:
     """The steps from one of a probe's samples to the next."""
-    every = getattr(output.owner, "sample_every", None)
+    every = output.sample_every
     return 1.0 if every is None else max(every / dt, 1.0)
 
 
@@ -31,6 +28,8 @@ class _Track:
         shape = (1 if readout.value.constant else batch, 0, readout.value.size)
         self.rows = np.empty(shape, plan.circuit.settings.dtype)
         self.count = 0
+        #: Whether the last row stands in for the last step of a call in progress.
+        self.provisional = False
 
     @property
     def row_bytes(self) -> int:
@@ -39,9 +38,9 @@ class _Track:
     def needs(self, n_steps: int) -> int:
         """How many rows there may be after a run of this length."""
         if not self.output.keep_history:
-            return self.count + 1
+            return self.count + 1 - self.provisional
         return self.count + (
-            n_steps if self.period == 1 else int(n_steps / self.period) + 1
+            n_steps if self.period == 1 else int(n_steps / self.period) + 2
         )
 
     def grow(self, length: int) -> None:
@@ -51,17 +50,25 @@ class _Track:
 
 
 class Recording:
-    """One array per probe, made long enough before a run starts."""
+    """
+    One array per probe, made long enough before a long run starts.
+
+    ``catch_up`` is called before anything is read, to add what an engine still holds.
+    """
 
     def __init__(self, plan: Plan, batch: int) -> None:
         self._tracks = [_Track(readout, plan, batch) for readout in plan.readouts]
         self._by_probe = {track.output.owner: track for track in self._tracks}
+        #: Whether any probe keeps one row for each call, and so needs ``end_call``.
+        self.by_call = not all(track.output.keep_history for track in self._tracks)
+        self.catch_up: Callable[[], None] = lambda: None
 
     def __contains__(self, probe: object) -> bool:
         return probe in self._by_probe
 
     def __getitem__(self, probe: object) -> np.ndarray:
         """A read-only view, as ``(batch, samples, ...)``."""
+        self.catch_up()
         track = self._by_probe[probe]
         shape = (len(track.rows), track.count, *track.output.shape)
         view = track.rows[:, : track.count].reshape(shape)
@@ -70,8 +77,9 @@ class Recording:
 
     def clear(self) -> None:
         """Forget everything. Arrays already handed out keep their values."""
+        self.catch_up()
         for track in self._tracks:
-            track.count = 0
+            track.count, track.provisional = 0, False
             track.grow(0)
 
     def reserve(self, n_steps: int) -> None:
@@ -82,9 +90,7 @@ class Recording:
         if not short:
             return
         needed = sum(track.row_bytes * n for track, n in short)
-        free = (
-            _ALWAYS_FITS if needed < _ALWAYS_FITS else psutil.virtual_memory().available
-        )
+        free = free_memory(2 * needed)
         if needed > free:
             track, n = max(short, key=lambda pair: pair[0].row_bytes * pair[1])
             raise SimulationError(
@@ -98,34 +104,28 @@ class Recording:
             # Growing by half keeps many short runs linear in time.
             track.grow(max(n, track.count * 3 // 2 + 1 if 2 * needed < free else 0))
 
-    def mark(self) -> list[int]:
-        """The present lengths, for ``truncate`` and ``append``."""
-        return [track.count for track in self._tracks]
-
-    def truncate(self, mark: Sequence[int]) -> None:
-        """Drop what came after a ``mark``."""
-        for track, count in zip(self._tracks, mark, strict=True):
-            track.count = count
-
-    def append(
-        self,
-        values: Sequence[np.ndarray],
-        first: int,
-        n_steps: int,
-        start: Sequence[int],
-    ) -> None:
-        """Add the steps from ``first`` on, of a run begun at the mark ``start``."""
-        for track, rows, begin in zip(self._tracks, values, start, strict=True):
+    def append(self, values: Sequence[np.ndarray], first: int) -> None:
+        """Add each probe's ``(batch, steps, size)``, from step ``first`` on."""
+        n_steps = values[0].shape[1] if values else 0
+        self.reserve(n_steps)
+        for track, rows in zip(self._tracks, values, strict=True):
             if not track.output.keep_history:
-                track.count, rows = begin, rows[:, -1:]
+                track.count, rows = track.count - track.provisional, rows[:, -1:]
+                track.provisional = True
             elif track.period != 1:
                 rows = rows[:, sampled(first, n_steps, track.period)]
             end = track.count + rows.shape[1]
             track.rows[:, track.count : end] = rows[: len(track.rows)]
             track.count = end
 
+    def end_call(self) -> None:
+        """Have probes without history keep the row that they have."""
+        for track in self._tracks:
+            track.provisional = False
+
     def arrays(self) -> list[np.ndarray]:
         """Everything recorded, in the order of the probes."""
+        self.catch_up()
         return [track.rows[:, : track.count] for track in self._tracks]
 
     def load(self, arrays: Sequence[np.ndarray]) -> None:

@@ -1,16 +1,35 @@
 """Everything that an open simulator holds."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from nengo.builder import Model
 from nengo.exceptions import ValidationError
 
+from nengo_dl._support.arrays import free_memory
 from nengo_dl.hosts import Hosts
-from nengo_dl.plan import Circuit, kinds, make_plan
+from nengo_dl.plan import Circuit, Plan, kinds, make_plan
 from nengo_dl.plan.circuit import Output, Parameter
-from nengo_dl.runtime.store import Store
+from nengo_dl.runtime.signals import Signals
+from nengo_dl.storage.store import Store
+
+if TYPE_CHECKING:
+    from nengo_dl.tensor_graph import TensorGraph
+
+
+def _check_batch(plan: Plan, batch: int) -> None:
+    groups = (*plan.groups, *plan.updates)
+    size = sum(buffer.size for group in groups for buffer in group.outputs.values())
+    each = size * np.dtype(plan.circuit.settings.dtype).itemsize
+    if batch > 1 and batch * each > (free := free_memory(batch * each)):
+        raise ValidationError(
+            f"{batch} copies of the network need at least {batch * each / 2**30:.1f} "
+            f"GiB, and {free / 2**30:.1f} GiB of memory is free. Use a minibatch_size "
+            f"well under {free // each}: predict takes any number of examples in turn.",
+            attr="Simulator.minibatch_size",
+        )
 
 
 class Simulation:
@@ -18,7 +37,8 @@ class Simulation:
     A plan with its parameters, state and Python side.
 
     ``minibatch_size=None`` is a batch of one, with ``batched`` false. The Keras layer
-    is made when it is first needed. ``trainer`` is set by whoever makes one.
+    is made when it is first needed. ``trainer`` is set by whoever makes one, and
+    ``catch_up`` by whoever runs the simulation and lets the store lag behind.
     """
 
     def __init__(
@@ -38,13 +58,47 @@ class Simulation:
         self.batched = minibatch_size is not None
         self.unroll, self.device, self.engine = unroll, device, engine
         self.plan = make_plan(circuit)
+        _check_batch(self.plan, self.minibatch_size)
         self.hosts = Hosts(self.plan, seed)
-        self.store = Store(self.plan, self.minibatch_size)
+        self.catch_up: Callable[[], None] = lambda: None
+        self.store = Store(self.plan, self.minibatch_size, self.hosts)
+        self.store.on_demand = self._on_demand
+        self.signals = Signals(
+            model, self.plan, self.store, self.hosts, self.batched, self._catch_up
+        )
         self.trainer: Any = None
-        self._graph: Any = None
+        self._graph: TensorGraph | None = None
         self._parameters = {(p.owner, p.attribute): p for p in circuit.parameters}
         self._names = {p.owner: p.name for p in circuit.inputs}
         self._names.update((p.owner, p.name) for p in circuit.outputs)
+
+    def _catch_up(self) -> None:
+        self.catch_up()
+
+    def _on_demand(self) -> None:
+        self.settle()
+        self.hosts.halt.request()
+
+    def settle(self) -> None:
+        """Bring the store up to date with the run, and with what the user wrote."""
+        self.catch_up()
+        self.signals.take_writes()
+
+    def close(self) -> None:
+        """Let go of the engines and of Keras, but keep the parameters and state."""
+        try:
+            self.settle()
+        finally:
+            self.store, self._graph, self.trainer = self.store.detached(), None, None
+            self.catch_up = lambda: None
+            self.signals = Signals(
+                self.model,
+                self.plan,
+                self.store,
+                self.hosts,
+                self.batched,
+                self.catch_up,
+            )
 
     @property
     def has_graph(self) -> bool:
@@ -52,8 +106,8 @@ class Simulation:
         return self._graph is not None
 
     @property
-    def graph(self) -> Any:
-        """The ``TensorGraph``, whose variables hold the parameters and state."""
+    def graph(self) -> "TensorGraph":
+        """The Keras layer, whose variables borrow the parameters and state."""
         if self._graph is None:
             from nengo_dl.tensor_graph import TensorGraph
 
@@ -64,9 +118,9 @@ class Simulation:
                 self.seed,
                 unroll=self.unroll,
                 device=self.device,
+                store=self.store,
             )
             graph.ensure_built()
-            self.store.attach(graph)
             self._graph = graph
         return self._graph
 
@@ -81,7 +135,7 @@ class Simulation:
         """Whether the network holds Keras code: TensorNodes, or registered kernels."""
         return any(isinstance(group.kind, kinds.Compiled) for group in self.plan.groups)
 
-    def name_of(self, obj: Any) -> str:
+    def name_of(self, obj: object) -> str:
         """The name of an input node or probe."""
         if not any(obj is known for known in self._names):
             raise ValidationError(
@@ -91,12 +145,19 @@ class Simulation:
             )
         return self._names[obj]
 
-    def parameter(self, obj: Any, attribute: str) -> Parameter | None:
+    def parameter(self, obj: object, attribute: str) -> Parameter | None:
         """The parameter of an ensemble or connection, if it has that one."""
         return self._parameters.get((obj, attribute))
 
-    def restart_noise(self) -> None:
-        """Start the random spikes and Keras layers' noise again."""
+    def reset(self, parameters: bool, processes: bool) -> None:
+        """Go back to the initial state at time 0, and perhaps start these again too."""
+        self.hosts.forget()
+        if processes:
+            self.hosts.reset(self.seed)
+        if parameters:
+            self.hosts.clear_levels()
+            self.store.reset_parameters()
+        self.store.reset_state()
         if self.has_graph:
             self.graph.reset_noise(self.seed)
 
@@ -115,4 +176,6 @@ class Simulation:
                 for p, value in zip(circuit.parameters, values, strict=True)
             }
         )
+        other.hosts.set_levels(self.hosts.levels)
+        other.store.reset_state()
         return other

@@ -120,7 +120,8 @@ def test_every_call_that_the_old_signature_took_means_the_same(name):
             continue
         by_name = {now.name: now for now in new}
         now = new[place] if was.kind == was.POSITIONAL_OR_KEYWORD else by_name[was.name]
-        assert (now.name, now.kind, now.default) == (was.name, was.kind, was.default)
+        assert (now.name, now.kind) == (was.name, was.kind)
+        assert was.default in (was.empty, now.default)
     for now in new:
         if now.name not in [was.name for was in old]:
             variadic = now.kind in (now.VAR_POSITIONAL, now.VAR_KEYWORD)

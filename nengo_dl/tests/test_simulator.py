@@ -94,7 +94,7 @@ def test_probes_keep_the_samples_that_they_ask_for(engine):
         thinned, last = nengo.Probe(clock, sample_every=0.0037), nengo.Probe(clock)
         net.config[last].keep_history = False
     with nengo_dl.Simulator(net, dtype="float64", engine=engine) as sim:
-        assert sim.data[thinned] == []
+        assert len(sim.data[thinned]) == 0
         sim.run_steps(3)
         sim.run_steps(2100)
     np.testing.assert_array_equal(sim.data[thinned], reference(net, 2103)[thinned])
@@ -224,13 +224,13 @@ def test_a_closed_simulator_keeps_its_data_and_refuses_to_run():
     with nengo_dl.Simulator(net) as sim:
         built = sim.data[net.learned].weights
         sim.run_steps(30)
+        learned = sim.data[net.learned].weights
     assert (sim.n_steps, len(sim.trange()), len(sim.data[net.probe])) == (30, 30, 30)
-    with pytest.warns(UserWarning, match="closed"):
-        np.testing.assert_array_equal(sim.data[net.learned].weights, built)
-    with pytest.warns(UserWarning, match="closed"):
-        solver = sim.get_nengo_params(net.learned)["solver"]
-    np.testing.assert_allclose(solver.values.T, built)
-    for action in (sim.step, sim.reset, sim.predict, sim.__enter__, lambda: sim.seed):
+    assert not np.allclose(learned, built)
+    np.testing.assert_array_equal(sim.data[net.learned].weights, learned)
+    solver = sim.get_nengo_params(net.learned)["solver"]
+    np.testing.assert_allclose(solver.values.T, learned)
+    for action in (sim.step, sim.reset, sim.predict, sim.__enter__):
         with pytest.raises(SimulatorClosed):
             action()
 

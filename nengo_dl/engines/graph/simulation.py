@@ -1,8 +1,7 @@
 """What a ``TensorGraph`` does, kept out of reach of Keras' tracking of attributes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from keras import ops
@@ -13,14 +12,16 @@ from nengo_dl.engines.graph.kernels import layers
 from nengo_dl.engines.graph.kernels.loop import RULER
 from nengo_dl.engines.graph.kernels.packing import bank_key
 from nengo_dl.engines.graph.kernels.penalties import attach_penalties
-from nengo_dl.engines.graph.kernels.program import Program
+from nengo_dl.engines.graph.kernels.program import GraphProgram
 from nengo_dl.engines.graph.kernels.segments import without_gradient
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP, Mode, pick
-from nengo_dl.engines.graph.kernels.step import LOGITS, Step
-from nengo_dl.engines.graph.state import SavedState, initial_rows
+from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
+from nengo_dl.engines.graph.lending import Borrower
+from nengo_dl.engines.graph.state import AddVariable, Extent, SavedState, initial_rows
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.kinds import Neurons
 from nengo_dl.plan.plan import Plan
+from nengo_dl.storage.store import Store
 
 # The golden ratio in 31 bits: its multiples are far from each other and from 0.
 _SEED_STRIDE = 0x4F1BBCDD
@@ -37,18 +38,19 @@ class GraphSimulation:
         self,
         plan: Plan,
         hosts: Hosts,
+        store: Store,
         batch: int,
         seed: int,
         unroll: int,
         on_gpu: bool,
-        add: Callable[..., Any],
+        add: AddVariable,
     ) -> None:
         self.plan, self.hosts, self.unroll, self.on_gpu = plan, hosts, unroll, on_gpu
-        self.settings = plan.circuit.settings
+        self.store, self.settings = store, plan.circuit.settings
         self.dtype = dtype = self.settings.dtype
         self.layer_of = layers.layers_of(plan)
         layers.build_layers(plan, batch, seed)
-        self.step = Step(plan, hosts, batch, on_gpu)
+        self.step = LoweredPlan(plan, hosts, batch, on_gpu)
         self.tables = {
             k: ops.convert_to_tensor(x) for k, x in self.step.packing.tables.items()
         }
@@ -59,13 +61,14 @@ class GraphSimulation:
             for bank in plan.banks
         ]
         attach_penalties(plan, self.banks)
-        self.saved = SavedState(plan, batch, self.banks, add)
+        self.saved = SavedState(plan, store, batch, self.banks, add)
+        Borrower(store, self.banks, self.saved)
         self.noise_seed = add("noise_seed", (), "int", lambda: _signed(seed))
         self.noise_calls = add("noise_calls", (), "int", lambda: 0)
         self._noisy = any(map(layers.seed_states, self.layer_of.values())) or any(
             isinstance(g.kind, Neurons) and g.kind.dynamics.random for g in plan.groups
         )
-        self._programs: dict[tuple[Mode, frozenset[str]], Program] = {}
+        self._programs: dict[tuple[Mode, frozenset[str]], GraphProgram] = {}
 
     @property
     def whole(self) -> bool:
@@ -78,7 +81,7 @@ class GraphSimulation:
         places = self.program(training=False).places - {"library"}
         return backends.current().COMPILES_HOST_CALLS or not (places or self.step.noise)
 
-    def program(self, training: bool, portable: bool = False) -> Program:
+    def program(self, training: bool, portable: bool = False) -> GraphProgram:
         """The program for a mode, and for what is trainable at present."""
         settings, packing = self.settings, self.step.packing
         if settings.learning_phase is not None:
@@ -94,7 +97,9 @@ class GraphSimulation:
             ]
         )
         if (mode, frozen) not in self._programs:
-            self._programs[mode, frozen] = Program(self.step, mode, frozen, self.unroll)
+            self._programs[mode, frozen] = GraphProgram(
+                self.step, mode, frozen, self.unroll
+            )
         return self._programs[mode, frozen]
 
     def sources(self) -> Values:
@@ -112,8 +117,8 @@ class GraphSimulation:
     def call(
         self,
         inputs: Sequence[Tensor],
-        batch: Any,
-        length: Any,
+        batch: Extent,
+        length: Extent,
         training: bool,
         stateful: bool,
         first: int,
@@ -132,16 +137,16 @@ class GraphSimulation:
         losses = [ops.mean(results[key]) for key in program.loop.losses]
         return self._probes(values | results, length), losses
 
-    def keep(self, results: Values, first: int, steps: Any | None) -> None:
+    def keep(self, results: Values, first: int, steps: "Extent | None") -> None:
         """Assign the state and the layers' variables, as ``SavedState.write`` says."""
         self.saved.write(results, first, steps)
         for key, variable in self.step.packing.variables.items():
             if key in results:
                 variable.assign(results[key])
 
-    def initial_state(self, batch: Any) -> Values:
+    def initial_state(self, batch: Extent) -> Values:
         """Every value that ``simulate`` carries, at time 0."""
-        state = {b.name: initial_rows(b, batch, self.dtype) for b in self.plan.state}
+        state = initial_rows(self.store, self.saved.buffers, batch)
         variables = self.step.packing.variables
         changed = [key for key in self.program(False).loop.carried if key in variables]
         state |= {key: backends.current().read(variables[key]) for key in changed}
@@ -164,7 +169,7 @@ class GraphSimulation:
         return new, self._probes(values | results, length)
 
     def _context(
-        self, inputs: Sequence[Tensor], batch: Any, length: Any, first: int
+        self, inputs: Sequence[Tensor], batch: Extent, length: Extent, first: int
     ) -> Values:
         feeds = zip(self.plan.inputs, inputs, strict=False)
         return {buffer.name: ops.cast(x, self.dtype) for buffer, x in feeds} | {
@@ -172,7 +177,7 @@ class GraphSimulation:
             RULER: ops.zeros((length, 0), self.dtype),
         }
 
-    def _run(self, program: Program, values: Values) -> Values:
+    def _run(self, program: GraphProgram, values: Values) -> Values:
         backend = backends.current()
         length, batch = ops.shape(values[RULER])[0], ops.shape(values[ROWS])[0]
 
@@ -197,7 +202,7 @@ class GraphSimulation:
         with backend.tracing(self.on_gpu and self.dtype == "float32"):
             return program(values)
 
-    def _probes(self, results: Values, length: Any) -> list[Tensor]:
+    def _probes(self, results: Values, length: Extent) -> list[Tensor]:
         outputs = []
         for key, readout in zip(self.step.probes, self.plan.readouts, strict=True):
             head = self.step.heads.get(key)

@@ -1,23 +1,46 @@
 """The variables that a ``TensorGraph`` keeps from one call to the next."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Protocol, TypeAlias
 
-import numpy as np
+import keras
 from keras import ops
+from numpy.typing import ArrayLike
 
 from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.inputs import InputError
 from nengo_dl.engines.graph.kernels.stage import STEP
 from nengo_dl.plan.circuit import Parameter
-from nengo_dl.plan.plan import Buffer, Plan
+from nengo_dl.plan.plan import Plan
+from nengo_dl.storage.store import Store, learned_spans
+
+#: The length of an axis: a tensor, where it is not known while tracing.
+Extent: TypeAlias = "int | Tensor"
 
 
-def initial_rows(buffer: Buffer, batch: Any, dtype: str) -> Tensor:
-    """A state buffer's initial value, for each batch element."""
-    row = ops.convert_to_tensor(np.asarray(buffer.initial, dtype))
-    return ops.broadcast_to(row, (batch, int(buffer.size)))
+class AddVariable(Protocol):
+    """Makes a variable of the layer's."""
+
+    def __call__(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: str,
+        value: Callable[[], ArrayLike],
+        trainable: bool = False,
+    ) -> keras.Variable: ...
+
+
+def initial_rows(store: Store, names: Iterable[str], batch: Extent) -> Values:
+    """State buffers' initial values, for each batch element."""
+    state = store.initial_state(1)
+    return {
+        name: ops.broadcast_to(
+            ops.convert_to_tensor(state[name]), (batch, state[name].shape[1])
+        )
+        for name in names
+    }
 
 
 class SavedState:
@@ -29,21 +52,21 @@ class SavedState:
     """
 
     def __init__(
-        self, plan: Plan, batch: int, banks: list[Any], add: Callable[..., Any]
+        self,
+        plan: Plan,
+        store: Store,
+        batch: int,
+        banks: Sequence[keras.Variable],
+        add: AddVariable,
     ) -> None:
-        self.plan, self.batch, self.banks = plan, batch, banks
+        self.plan, self.batch, self.banks, self._store = plan, batch, banks, store
         self.read_only = False
         self.dtype = dtype = plan.circuit.settings.dtype
         self.buffers = {buffer.name: buffer for buffer in plan.state}
-        self.learned = {span.buffer.name for span in plan.learned.values()}
+        self.learned = {span.buffer.name for span in learned_spans(plan)}
         self.variables = {
-            name: add(
-                name,
-                (batch, int(b.size)),
-                dtype,
-                lambda b=b: initial_rows(b, batch, dtype),
-            )
-            for name, b in self.buffers.items()
+            name: add(name, value.shape, dtype, value.copy)
+            for name, value in store.view_state().items()
         }
         self.step_count = add("step_count", (), "int", lambda: 0)
         self.anchors = {
@@ -88,7 +111,7 @@ class SavedState:
         if fits is True:
             state = {n: self.current(n)[first : first + batch] for n in names}
             return state | {STEP: step}
-        state = {n: initial_rows(self.buffers[n], batch, self.dtype) for n in names}
+        state = initial_rows(self._store, names, batch)
         if fits is False:
             return state | {STEP: step * 0}
         rows, gather = ops.minimum(rows, self.batch - 1), backends.current().gather
@@ -98,7 +121,7 @@ class SavedState:
         }
         return state | {STEP: ops.where(fits, step, 0)}
 
-    def write(self, results: Values, first: int, steps: Any | None) -> None:
+    def write(self, results: Values, first: int, steps: "Extent | None") -> None:
         """Keep the learned weights, and unless ``steps`` is None, all other state."""
         if self.read_only:
             return
@@ -121,7 +144,7 @@ class SavedState:
         rows = ops.reshape(self.banks[slot.bank].value, (-1, parameter.built.size))
         return rows[slot.index]
 
-    def _require(self, fits: Any, batch: Any) -> None:
+    def _require(self, fits: "bool | Tensor", batch: Extent) -> None:
         message = (
             "a call that is stateful or learns online keeps one state per minibatch "
             f"element, so it takes at most minibatch_size={self.batch} examples"

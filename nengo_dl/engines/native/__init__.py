@@ -7,7 +7,6 @@ and never on a size or a value, so each is compiled once in a process.
 """
 
 from nengo_dl.engines.native.machine import Machine
-from nengo_dl.engines.native.memory import StateLayout
 from nengo_dl.engines.native.program import obstacle
 
-__all__ = ["Machine", "StateLayout", "obstacle"]
+__all__ = ["Machine", "obstacle"]

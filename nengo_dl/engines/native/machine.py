@@ -1,177 +1,260 @@
-"""Running a program, chunk by chunk, with Python's calls between its segments."""
+"""The native engine: running a program, with Python's calls between its segments."""
 
 import ctypes
-import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from functools import partial
-from typing import Any
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
+from nengo.builder import Operator
 
+from nengo_dl._support.checks import whole_number
 from nengo_dl.engines.native import compiling, flow_kernels
+from nengo_dl.engines.native.memory import StateLayout
 from nengo_dl.engines.native.program import Program
+from nengo_dl.engines.protocol import Window
 from nengo_dl.hosts import Hosts
+from nengo_dl.hosts.calls import Action, BoundCall
 from nengo_dl.plan import loihi_weights, summary
 from nengo_dl.plan.plan import Plan
+from nengo_dl.storage.store import Store
 
-# A chunk of fewer operations than this is over before threads have started.
+# A chunk of fewer operations than this is over before threads have woken.
 _THREADED_OPERATIONS = 3 * 10**7
 
 _LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
-def _n_threads() -> int:
+def n_threads() -> int:
     """The cores that this process may use, or the user's ``NUMBA_NUM_THREADS``."""
-    return int(os.environ.get("NUMBA_NUM_THREADS") or len(os.sched_getaffinity(0)))
+    if asked := os.environ.get("NUMBA_NUM_THREADS", "").strip():
+        number = int(asked) if asked.isdecimal() else asked
+        return whole_number(number, "NUMBA_NUM_THREADS", 1)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-class _Call:
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Threads start when first needed. A forked process has none of its parent's."""
+    return ThreadPoolExecutor(max(n_threads(), os.cpu_count() or 1))
+
+
+def _together(actions: Sequence[Action], step: int) -> None:
+    others = [_helpers(os.getpid()).submit(action, step) for action in actions[1:]]
+    try:
+        actions[0](step)
+    finally:
+        wait(others)
+
+
+class _Routine:
     """Instructions for some batch elements, ready to run; it releases Python's lock."""
 
     def __init__(self, program: Program, code: np.ndarray, rows: range) -> None:
         memory = program.memory
+        self._code = code  # The arguments hold only its address.
         loop = _LOOP(compiling.compiled(flow_kernels.loop, memory.dtype.name).address)
-        self.arguments = (ctypes.c_int64 * 7)(
+        self._arguments = (ctypes.c_int64 * 7)(
             code.ctypes.data, len(code), memory.shape[1], rows.start, rows.stop, 0, 1
         )
-        self.context = (ctypes.c_int64 * 6)()
+        self._context = (ctypes.c_int64 * 6)()
         addresses = (
-            ctypes.addressof(self.arguments),
+            ctypes.addressof(self._arguments),
             memory.ctypes.data,
-            ctypes.addressof(self.context),
+            ctypes.addressof(self._context),
         )
-        self._loop: Callable[[], int] = partial(loop, *map(ctypes.c_void_p, addresses))
+        self._loop = partial(loop, *map(ctypes.c_void_p, addresses))
+        self._before = 0
 
-    def prepare(self, before: int, n_steps: int, seed: int) -> None:
-        context = self.context
-        context[compiling.BEFORE], context[compiling.LENGTH] = before, n_steps
-        context[compiling.SEED] = seed
+    def prepare(self, before: int, seed: int) -> None:
+        self._before = self._context[compiling.BEFORE] = before
+        self._context[compiling.SEED] = seed
 
-    def run(self, before: int, n_steps: int) -> None:
-        """Take all the steps of a chunk."""
-        self.arguments[flow_kernels.N_STEPS] = n_steps
-        self.run_step(before + 1)
-
-    def run_step(self, step: int) -> None:
-        """Take the step with this number: a call that was never ``run`` takes one."""
-        self.arguments[flow_kernels.FIRST_STEP] = step
+    def run(self, first: int, n_steps: int = 1) -> None:
+        """Take these steps."""
+        arguments = self._arguments
+        arguments[flow_kernels.FIRST_STEP] = first
+        arguments[flow_kernels.N_STEPS] = n_steps
+        self._context[compiling.LENGTH] = first + n_steps - 1 - self._before
         self._loop()
 
 
+@dataclass(frozen=True)
+class _Visit:
+    """A call to Python, with the memory that it reads and writes."""
+
+    operator: Operator
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+    call: BoundCall
+
+
 class Machine:
-    """Runs a plan. It packs the parameters again whenever it is given other arrays."""
+    """
+    An ``Engine`` on the CPU, in whose memory the store keeps the state.
+
+    It packs the parameters again whenever the store has other banks.
+    """
 
     def __init__(
         self,
         plan: Plan,
+        store: Store,
         hosts: Hosts,
         batch: int,
         capacity: int,
         periods: Sequence[float],
     ) -> None:
-        self._plan, self._hosts, self._batch = plan, hosts, batch
-        self._capacity, self._periods = capacity, periods
+        self._plan, self._store, self._hosts = plan, store, hosts
+        self._batch, self._capacity, self._periods = batch, capacity, periods
         self._operations = batch * sum(map(summary.operations, plan.groups))
-        self._banks: Sequence[np.ndarray] | None = None
-        self._state: np.ndarray | None = None
-        self._program: Program
-        self._calls: list[list[_Call]]
-        self._work: list[Callable[[int], None]] = []
-        self._helpers = 0
-        self._pool: Any = None
+        self._threads = n_threads()
+        self.step = store.step
+        self._load()
 
-    def _load(self, banks: Sequence[np.ndarray]) -> None:
-        values = loihi_weights.quantise_banks(self._plan, banks)
+    def _load(self) -> None:
+        plan, batch, banks = self._plan, self._batch, self._store.borrow_banks()
         # Threads share out the batch if there is one, and else the large groups.
-        threads = _n_threads() if self._batch == 1 else 1
         program = Program(
-            self._plan, values, self._batch, self._capacity, self._periods, threads
+            plan,
+            loihi_weights.quantise_banks(plan, banks),
+            batch,
+            self._capacity,
+            self._periods,
+            self._threads if batch == 1 else 1,
         )
-        rows = range(self._batch)
-        calls = [
-            [_Call(program, code, rows) for code in s.codes] for s in program.segments
+        layout = StateLayout(plan)
+        self._store.move_state(layout.split(program.memory))
+        self._program, self._banks = program, banks
+        noise = {group.kind.operator: array for group, array in program.noise}  # type: ignore[attr-defined]
+        self._window = Window(program.feeds, noise, program.records)
+        self._segments = [
+            [_Routine(program, code, range(batch)) for code in segment.codes]
+            for segment in program.segments
         ]
-        self._program, self._calls = program, calls
-        self._work = list(self._list_work())
-        self._helpers = max(1, *map(len, calls)) - 1
-        self._state, self._banks = None, banks
-
-    def run(
-        self,
-        banks: Sequence[np.ndarray],
-        state: np.ndarray,
-        feeds: Sequence[np.ndarray],
-        before: int,
-        n_steps: int,
-        seed: int,
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """
-        The new state and the readouts, ``n_steps`` on from step ``before``.
-
-        A readout is valid only at its sampled steps, and only until the next run.
-        """
-        if banks is not self._banks:
-            self._load(banks)
-        program = self._program
-        held = program.memory[:, : state.shape[1]]
-        if state is not self._state:
-            held[:] = state
-        self._state = None
-        for array, values in zip(program.feeds, feeds, strict=True):
-            array[:, :n_steps] = values
-        for group, array in program.noise:
-            array[:, :n_steps] = self._hosts.ahead(
-                group, before + 1, n_steps, self._batch
-            )
-        for call in itertools.chain.from_iterable(self._calls):
-            call.prepare(before, n_steps, seed)
-        if len(self._calls) > 1:
-            self._run_step_by_step(before, n_steps)
-        elif self._batch > 1 and self._operations * n_steps > _THREADED_OPERATIONS:
-            self._run_in_threads(before, n_steps, seed)
-        else:
-            for call in self._calls[0]:
-                call.run(before, n_steps)
-        self._state = state = held.copy()
-        return state, [array[:, :n_steps] for array in program.records]
-
-    def _run_in_threads(self, before: int, n_steps: int, seed: int) -> None:
-        program, batch = self._program, self._batch
-        count = min(batch, _n_threads())
-        rows = (
+        self._routines = [routine for some in self._segments for routine in some]
+        # With one routine and no Python, a call takes any number of steps.
+        alone = len(self._segments) == len(self._routines) == 1
+        self._whole = self._routines[0] if alone else None
+        count = min(batch, self._threads) if alone else 0
+        rows = [
             range(i * batch // count, (i + 1) * batch // count) for i in range(count)
-        )
-        calls = [_Call(program, program.segments[0].codes[0], part) for part in rows]
-        with ThreadPoolExecutor(count) as pool:
-            for call in calls:
-                call.prepare(before, n_steps, seed)
-                pool.submit(call.run, before, n_steps)
+        ]
+        self._shares = [
+            _Routine(program, program.segments[0].codes[0], r) for r in rows
+        ]
+        self._routines += self._shares
+        # Updates come after all of Python's calls, so a fault finds them untouched.
+        early = [b for group in plan.groups for b in group.outputs.values()]
+        places = [(layout.offsets[b], b.size) for b in early if b in layout.offsets]
+        start = min((at for at, _ in places), default=0)
+        stop = max((at + size for at, size in places), default=0)
+        self._exposed = program.memory[
+            :, start : stop if self._hosts.roster.in_loop else 0
+        ]
+        self._backup = self._exposed.copy()
+        self._bind()
 
-    def _run_step_by_step(self, before: int, n_steps: int) -> None:
-        helpers = self._helpers
-        with ThreadPoolExecutor(helpers) if helpers else nullcontext() as self._pool:
-            for step in range(before + 1, before + n_steps + 1):
-                for do in self._work:
-                    do(step)
-
-    def _list_work(self) -> Iterator[Callable[[int], None]]:
-        """All that one step does, in order, as functions of its number."""
-        memory = self._program.memory
-        for calls, segment in zip(self._calls, self._program.segments, strict=True):
-            if len(calls) == 1:
-                yield calls[0].run_step
-            elif calls:
-                yield partial(self._run_together, calls)
+    def _bind(self) -> None:
+        """List all that one step does, in order."""
+        memory, rows = self._program.memory, range(self._batch)
+        self._bound_at = self._hosts.changes
+        self._tasks: list[Action | _Visit] = []
+        for routines, segment in zip(
+            self._segments, self._program.segments, strict=True
+        ):
+            if len(routines) == 1:
+                self._tasks.append(routines[0].run)
+            elif routines:
+                self._tasks.append(partial(_together, [r.run for r in routines]))
             for host in segment.hosts:
                 inputs = [memory[:, where] for where in host.reads]
                 outputs = [memory[:, where] for where in host.writes]
-                yield self._hosts.bound(host.group, inputs, outputs, self._batch)
+                call = self._hosts.bind(host.group, inputs, outputs, rows)
+                op = host.group.kind.operator  # type: ignore[attr-defined]
+                self._tasks.append(_Visit(op, inputs, outputs, call))
+        self._quickly = [
+            t.call.again if isinstance(t, _Visit) else t for t in self._tasks
+        ]
+        self._carefully = [
+            partial(self._visit, t) if isinstance(t, _Visit) else t for t in self._tasks
+        ]
+        self._unsure = True
 
-    def _run_together(self, calls: Sequence[_Call], step: int) -> None:
-        others = [self._pool.submit(call.run_step, step) for call in calls[1:]]
-        calls[0].run_step(step)
-        for other in others:
-            other.result()
+    def open(self, before: int, seed: int) -> Window:
+        """As in ``Engine``."""
+        if self._store.borrow_banks() is not self._banks:
+            self._load()
+        elif self._bound_at != self._hosts.changes:
+            self._bind()
+        for routine in self._routines:
+            routine.prepare(before, seed)
+        self.step, self._unsure = self._store.step, True
+        return self._window
+
+    def advance(self, n_steps: int) -> None:
+        """As in ``Engine``."""
+        try:
+            if self._whole is None:
+                self._step_by_step(n_steps)
+                return
+            if self._batch > 1 and self._operations * n_steps > _THREADED_OPERATIONS:
+                shares = [partial(r.run, n_steps=n_steps) for r in self._shares]
+                _together(shares, self.step + 1)
+            else:
+                self._whole.run(self.step + 1, n_steps)
+            self.step += n_steps
+        finally:
+            self._store.advanced(self.step)
+
+    def hand_back(self) -> None:
+        """The store's arrays are the machine's own."""
+
+    def _step_by_step(self, n_steps: int) -> None:
+        halt, journal = self._hosts.halt, self._hosts.journal
+        exposed, backup = self._exposed, self._backup
+        watched = self._hosts.between_calls is not None
+        for step in range(self.step + 1, self.step + n_steps + 1):
+            careful = self._unsure or watched or step % 256 == 2
+            work = self._carefully if careful else self._quickly
+            backup[...] = exposed
+            try:
+                for action in work:
+                    action(step)
+            except BaseException:
+                self._undo(step, work.index(action))
+                raise
+            self.step = step
+            if careful:
+                replayed = bool(journal.answers)
+                journal.finish(step)
+                self._unsure = replayed
+            if halt.requested:
+                return
+
+    def _visit(self, visit: _Visit, step: int) -> None:
+        """Call Python, unless a fault has left its answer, and note the cost."""
+        hosts = self._hosts
+        if hosts.journal.recall(visit.operator, step, visit.inputs, visit.outputs):
+            return
+        if hosts.between_calls is not None:
+            hosts.between_calls()
+        began = time.perf_counter()
+        (visit.call.afresh if self._unsure else visit.call.again)(step)
+        hosts.seconds[visit.operator] = time.perf_counter() - began
+        if hosts.between_calls is not None:
+            hosts.between_calls()
+
+    def _undo(self, step: int, n_done: int) -> None:
+        """Take back the start of a step. What Python said is still in memory."""
+        for task in self._tasks[:n_done]:
+            if isinstance(task, _Visit):
+                journal = self._hosts.journal
+                journal.remember(task.operator, step, task.inputs, task.outputs)
+        self._exposed[...] = self._backup
+        self._unsure = True

@@ -5,7 +5,6 @@ Every buffer starts on a vector boundary and is followed by a spare vector, so t
 kernels may read and write whole vectors past its end.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -43,10 +42,3 @@ class StateLayout:
     def split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """Views of each buffer in a ``(batch, size)`` array."""
         return {b.name: flat[:, at : at + b.size] for b, at in self.offsets.items()}
-
-    def join(self, values: Mapping[str, Any], batch: int) -> np.ndarray:
-        """A new ``(batch, size)`` array of every buffer's values."""
-        flat = np.zeros((batch, self.size), self.dtype)
-        for name, view in self.split(flat).items():
-            view[:] = values[name]
-        return flat

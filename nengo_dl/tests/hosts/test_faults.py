@@ -9,6 +9,7 @@ import pytest
 from nengo.exceptions import SimulationError
 
 import nengo_dl
+from nengo_dl.storage.store import Store
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
 
 
@@ -80,19 +81,21 @@ def test_a_run_goes_on_after_a_fault_in_a_node(engine, fault, closed_loop):
         assert calls[1233:] == list(range(1234, 1301))
 
 
-def test_ctrl_c_outside_any_node_loses_only_the_unfinished_chunk(monkeypatch):
+def test_ctrl_c_outside_any_node_waits_for_the_end_of_a_step(monkeypatch):
     net, probe, calls = faulty(None, None, closed_loop=True)
+    advanced = Store.advanced
+
+    def interrupted(store, step):
+        signal.raise_signal(signal.SIGINT)
+        advanced(store, step)
+
     with nengo_dl.Simulator(net, dtype="float64") as sim:
-        sim.run_steps(10)
         with monkeypatch.context() as patch:
-            patch.setattr(
-                type(sim._recording), "append", lambda *_: FAULTS["ctrl-c"][0]()
-            )
+            patch.setattr(Store, "advanced", interrupted)
             with pytest.raises(KeyboardInterrupt):
-                sim.run_steps(20)
+                sim.run_steps(10)
         assert sim.n_steps == len(sim.data[probe]) == 10
-        sim.run_steps(5)
-        sim.run_steps(25)
+        sim.run_steps(30)
     assert calls == list(range(1, 41))
     assert_matches(sim.data[probe], reference(net, 40)[probe], 1e-9)
 

@@ -6,10 +6,10 @@ import nengo
 import nengo_loihi
 import numpy as np
 import pytest
+from nengo.builder.neurons import SimNeurons
 from nengo.exceptions import SimulationError
 
 import nengo_dl
-from nengo_dl.plan import kinds
 from nengo_dl.tests.engines.graph.tools import (
     Loss,
     check_against_finite_differences,
@@ -92,7 +92,8 @@ def network(types):
 def calls(sim):
     """How many ensembles each call to a neuron type serves."""
     groups = sim._simulation.plan.groups
-    return sorted(len(g.members) for g in groups if isinstance(g.kind, kinds.Call))
+    operators = ((getattr(g.kind, "operator", None), g) for g in groups)
+    return sorted(len(g.members) for op, g in operators if isinstance(op, SimNeurons))
 
 
 def assert_as_nengo(sim, net, n_steps):

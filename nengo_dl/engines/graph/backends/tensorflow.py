@@ -59,6 +59,11 @@ def tracing(on_gpu: bool) -> Iterator[None]:
     yield
 
 
+def is_tracing() -> bool:
+    """Whether a function is being traced, which keeps the variables that it uses."""
+    return not tf.executing_eagerly()
+
+
 def eagerly() -> Any:
     """A context whose tensors outlast any function that is being traced."""
     return tf.init_scope()

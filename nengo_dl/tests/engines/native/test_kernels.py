@@ -177,9 +177,9 @@ def test_a_step_shared_among_threads_equals_one_in_a_single_thread(dtype, monkey
     single = run(net, 20, dtype)
     monkeypatch.setattr("nengo_dl.engines.native.assembler._THREAD_WORK", 50)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
-    together = machine.Machine._run_together
+    together = machine._together
     spy = create_autospec(together, side_effect=together)
-    monkeypatch.setattr(machine.Machine, "_run_together", spy)
+    monkeypatch.setattr(machine, "_together", spy)
     shared = run(net, 20, dtype)
     assert spy.call_count >= 20 * 3
     for probe in net.probes:

@@ -1,0 +1,119 @@
+"""The graph engine: running chunks of steps through a layer's compiled loop."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import numpy as np
+from keras import ops
+
+from nengo_dl.engines.graph import backends
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.kernels.loop import RULER
+from nengo_dl.engines.graph.kernels.stage import ROWS, STEP, pick
+from nengo_dl.engines.graph.simulation import GraphSimulation
+from nengo_dl.engines.protocol import Window
+
+
+class GraphEngine:
+    """
+    An ``Engine`` in Keras. The number of steps is an argument, so it compiles once.
+
+    It carries the state as tensors, and assigns the variables only to hand it back.
+    With Python in the loop it takes a step a call, so that a node sees the recording
+    as far as it has come.
+    """
+
+    def __init__(
+        self,
+        core: GraphSimulation,
+        scope: Callable[[], AbstractContextManager[None]],
+        capacity: int,
+    ) -> None:
+        self._core, self._scope = core, scope
+        self._program = core.program(training=False)
+        self._compute = backends.current().function(self._loop, self._program.whole)
+        self._length = 1 if core.hosts.roster.in_loop else capacity
+        plan, batch = core.plan, core.saved.batch
+
+        def rows(size: int) -> np.ndarray:
+            return np.zeros((batch, capacity, size), core.dtype)
+
+        self._feeds = {buffer.name: rows(buffer.size) for buffer in plan.inputs}
+        feeds, noise = list(self._feeds.values()), {}
+        for key, group in core.step.noise.items():
+            operator = group.kind.operator  # type: ignore[attr-defined]
+            noise[operator] = self._feeds[key] = rows(group.outputs["out0"].size)
+        self._window = Window(feeds, noise, [rows(r.value.size) for r in plan.readouts])
+        self._context = {
+            RULER: np.zeros((self._length, 0), core.dtype),
+            ROWS: np.arange(batch, dtype="int32"),
+        }
+        #: The state, and layers' variables, that are newer than what Keras has.
+        self._new: Values = {}
+        self.step = self._before = self._handed_back = 0
+
+    def open(self, before: int, seed: int) -> Window:
+        """As in ``Engine``. The seed is in a variable."""
+        self._core.store.lend()
+        self.step = self._handed_back = self._core.store.step
+        self._before = before
+        return self._window
+
+    def advance(self, n_steps: int) -> None:
+        """As in ``Engine``."""
+        hosts, end = self._core.hosts, self.step + n_steps
+        with self._scope():
+            while self.step < end:
+                with hosts.undoable(), hosts.reraising():
+                    self._call(min(self._length, end - self.step))
+                if hosts.halt.requested:
+                    return
+
+    def hand_back(self) -> None:
+        """As in ``Engine``."""
+        new, self._new = self._new, {}
+        steps, self._handed_back = self.step - self._handed_back, self.step
+        if steps:
+            with self._scope():
+                self._core.keep(new, 0, steps)
+
+    def _call(self, n_steps: int) -> None:
+        core, loop, row = self._core, self._program.loop, self.step - self._before
+        new, saved = self._new, core.saved
+        sources = {k: new.get(k, value) for k, value in core.sources().items()}
+        values = {
+            k: new[k] if k in new else saved.current(k)
+            for k in loop.reads
+            if k in saved.buffers
+        }
+        values |= self._context | {STEP: np.array(self.step, "int32")}
+        values |= {k: self._rows(self._feeds[k], row, n_steps) for k in loop.feeds}
+        results = self._compute(sources, values, np.array(n_steps, "int32"))
+        backends.current().wait(results)
+        for i, record in enumerate(self._window.records):
+            self._record(i, results, record[:, row : row + n_steps])
+        self._new = pick(results, loop.remembered)
+        self.step += n_steps
+
+    def _loop(self, sources: Values, values: Values, count: Tensor) -> Values:
+        step, loop = self._core.step, self._program.loop
+        values = step.pack(sources) | values
+        return loop.run(pick(values, loop.reads), count) | pick(values, step.shared)
+
+    def _rows(self, feed: np.ndarray, row: int, n_steps: int) -> np.ndarray:
+        """These rows, and as many more as the compiled loop has room for."""
+        if row + self._length <= feed.shape[1]:
+            return feed[:, row : row + self._length].copy()
+        padded = np.zeros((len(feed), self._length, feed.shape[2]), feed.dtype)
+        padded[:, :n_steps] = feed[:, row : row + n_steps]
+        return padded
+
+    def _record(self, index: int, results: Values, rows: np.ndarray) -> None:
+        step = self._core.step
+        x = ops.convert_to_numpy(results[step.probes[index]])
+        if x.ndim == 1:
+            rows[...] = x
+        elif step.plan.readouts[index].output.keep_history:
+            rows[...] = x[: rows.shape[1]].swapaxes(0, 1)
+        else:
+            rows[:, -1] = x
