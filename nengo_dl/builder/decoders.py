@@ -18,8 +18,9 @@ from nengo_dl.builder import targets
 from nengo_dl.builder.cores import Cores
 from nengo_dl.builder.draws import drawing_from
 from nengo_dl.builder.originals import is_nengos
+from nengo_dl.builder.rates import rates_of
 from nengo_dl.builder.ridge import Factored, Penalty, Solution, factored
-from nengo_dl.builder.tuning import Tuning, rate_type, rates_in_strips
+from nengo_dl.builder.tuning import Tuning
 
 # Above this many neurons, BLAS makes good use of its own threads.
 _LARGE_ENSEMBLE = 1200
@@ -74,7 +75,7 @@ class Decoders:
         self._built: list[nengo.Ensemble] = []
         self._as_built: dict[nengo.Ensemble, BuiltEnsemble] = {}
         self._penalty_of = _by_identity(Penalty.of)
-        self._rate_type = _by_identity(rate_type)
+        self._rates_of = _by_identity(rates_of)
         self._replaceable = is_nengos(
             nengos.build_decoders,
             nengos.get_eval_points,
@@ -108,7 +109,7 @@ class Decoders:
         self._as_built[ens] = self._model.params[ens]
 
     def _tuning(self, ens: nengo.Ensemble, points: np.ndarray) -> Tuning | None:
-        built, curves = self._model.params[ens], self._rate_type(ens.neuron_type)
+        built, curves = self._model.params[ens], self._rates_of(ens.neuron_type)
         if curves is None or len(points) < len(built.gain):
             return None  # With fewer points than neurons, Nengo solves the dual system.
         directions = built.encoders.T / ens.radius
@@ -117,7 +118,7 @@ class Decoders:
             return None
         if not built.gain.shape == built.bias.shape == directions.shape[1:]:
             return None
-        return Tuning(*arrays, rates_in_strips(curves))
+        return Tuning(*arrays, curves)
 
     def build(
         self,
@@ -138,7 +139,7 @@ class Decoders:
             or not self._replaceable
             or (type(conn), type(ens)) != (nengo.Connection, nengo.Ensemble)
             or type(model.decoder_cache) not in (DecoderCache, NoDecoderCache)
-            or self._rate_type(ens.neuron_type) is None
+            or self._rates_of(ens.neuron_type) is None
         ):
             return nengos.build_solver(model, solver, conn, rng)
         points = nengos.get_eval_points(
