@@ -53,7 +53,7 @@ _FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "rint": _constant_in_parts(ops.round),
     "poisson": _constant_in_parts(poisson),
     "with_slope": _with_slope,
-    **dict.fromkeys(("within", "mostly_within"), lambda x, _: x),
+    **dict.fromkeys(("within", "mostly_within", "by_chance"), lambda x, _: x),
 }
 
 

@@ -63,6 +63,8 @@ OPERATIONS = {
     # (x, limit): |x| is at most a limit made of constants; always, or nearly always.
     "within": Operation(_first, "rrr"),
     "mostly_within": Operation(_first, "rrr"),
+    # (flag, chance): about how often it is set, as an expression of constants.
+    "by_chance": Operation(_first, "frf"),
     # A ``where`` whose flag is seldom set, so that it pays to look first.
     "rarely": Operation(np.where, "frrr"),
     # 2 ** n for a whole n, and floor(log2(x)): both within the normal numbers only.

@@ -28,6 +28,14 @@ _SAFE_ARGUMENTS = {
     **dict.fromkeys(("sqrt", "log"), (1,)),
     **dict.fromkeys(("exp", "expm1", "log1p", "tan", "arcsin", "arccos"), (0,)),
 }
+_NOTES = (
+    "stop_gradient",
+    "with_slope",
+    "surrogate",
+    "within",
+    "mostly_within",
+    "by_chance",
+)
 _WITHOUT_GRADIENT = ("stop_gradient", "floor", "trunc", "rint", "poisson")
 
 
@@ -64,8 +72,7 @@ def bare(formula: Formula) -> Formula:
     def rule(x: Expr) -> Expr:
         if x.op == "accumulate":
             return x.args[0] + x.args[1]
-        notes = "stop_gradient", "with_slope", "surrogate", "within", "mostly_within"
-        return x.args[0] if x.op in notes else x
+        return x.args[0] if x.op in _NOTES else x
 
     return rewrite(formula, rule)
 

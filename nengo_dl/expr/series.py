@@ -27,6 +27,8 @@ from nengo_dl.expr.passes import rewrite
 
 # A longer series than this is no faster than the general function.
 _MOST_TERMS = 14
+# At a higher chance, so many vectors have a flag set that a branch is mispredicted.
+_SELDOM = 0.01
 _TERMS: dict[str, Callable[[int], float]] = {
     "expm1": lambda k: 1 / math.factorial(k),
     "log1p": lambda k: (-1) ** (k + 1) / k,
@@ -54,17 +56,23 @@ def shortened(
     The formula with a few terms for each ``expm1`` or ``log1p`` of a small argument.
 
     The result holds for these ``constants`` alone. A limit that needs others is of no
-    use, and nor is one that only mostly holds, unless the target is ``branching``.
+    use, and nor is one that only mostly holds, unless the target is ``branching``. That
+    also skips the side of a ``where`` that has little chance.
     """
 
+    def highest(x: Expr) -> float:
+        formula = Formula({"": x})
+        known = constants.keys() >= set(formula.constants)
+        return float(np.max(evaluate(formula, constants)[""])) if known else math.inf
+
     def rule(node: Expr) -> Expr:
+        if branching and node.op == "where" and node.args[0].op == "by_chance":
+            seldom = highest(node.args[0].args[1]) <= _SELDOM
+            return apply("rarely", *node.args) if seldom else node
         kinds = ("within", "mostly_within") if branching else ("within",)
         if node.op not in _TERMS or node.args[0].op not in kinds:
             return node
-        x, limit = node.args[0].args[0], Formula({"": node.args[0].args[1]})
-        if not constants.keys() >= set(limit.constants):
-            return node
-        bound = np.max(evaluate(limit, constants)[""])
+        x, bound = node.args[0].args[0], highest(node.args[0].args[1])
         for count in range(1, _MOST_TERMS + 1):
             error = np.finfo(dtype).eps / abs(_TERMS[node.op](count + 1))
             if 0 <= bound < (reach := min(float(error) ** (1 / count), 0.5)):

@@ -10,6 +10,8 @@ from nengo_dl.models.definition import Constants, Equations, NeuronModel
 
 # Below this, softplus(x) is exp(x) in double precision, and near underflow in single.
 _FAR_BELOW = -37
+# In Hz. It only guides how a kernel is compiled.
+_USUAL_RATE = 50
 
 
 def charging_time(J: Expr) -> Expr:
@@ -66,8 +68,9 @@ def lif(c: Constants, J: Expr, voltage: Expr, refractory_time: Expr) -> dict[str
     # Only a voltage that began the step above threshold can overshoot by more.
     late = log1p(apply("mostly_within", overshoot, c.dt / c.tau_rc))
     spike_time = spikes.with_slope(c.dt + c.tau_rc * late, 0, 0)
+    fired = apply("by_chance", v > 1, _USUAL_RATE * c.dt)
     return spikes.fire(v, c.amplitude / c.dt, c.min_voltage) | {
-        "refractory_time": where(v > 1, c.tau_ref + spike_time, rest)
+        "refractory_time": where(fired, c.tau_ref + spike_time, rest)
     }
 
 

@@ -61,6 +61,18 @@ def test_a_constant_that_is_a_property_is_read_at_every_step():
     assert_matches(sim.data[probe][:, 0], 5 / np.arange(1, 5), 1e-12)
 
 
+def test_with_a_short_step_spikes_are_timed_as_in_nengo():
+    """The kernel then looks for a spike before it works out its moment."""
+    with nengo.Network(seed=0) as net:
+        probes = driven(nengo.LIF(), np.linspace(0, 60, 37))
+    with nengo.Simulator(net, dt=1e-4) as right:
+        right.run_steps(300)
+    with nengo_dl.Simulator(net, dt=1e-4, dtype="float64") as sim:
+        sim.run_steps(300)
+    for probe in probes:
+        assert_matches(sim.data[probe], right.data[probe], 1e-10, probe)
+
+
 def test_in_float64_a_tie_with_the_threshold_falls_as_in_nengo():
     start = {"voltage": nengo.dists.Choice([0])}
     with nengo.Network() as net:
