@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
-from nengo_dl.engines.native.compiling import Frame
+from nengo_dl.engines.native.compiling import STEP, Frame
 from nengo_dl.expr import passes
 from nengo_dl.expr.llvm import I32, Pointer, Value, render
 
@@ -156,8 +156,10 @@ def add_outer(
 
     With ``product``, the same pass gives ``y = W @ x`` for the new weights.
     """
-    for row in f.range(0, f.integer("rows")):
-        _learn_row(f, row, decays, compensated, product)
+    rows, backwards = f.integer("rows"), (f.context[STEP] & 1).differs(0)
+    # Each step starts with the rows that the last one left in the cache.
+    for i in f.range(0, rows):
+        _learn_row(f, backwards.choose(rows - 1 - i, i), decays, compensated, product)
 
 
 def _learn_row(
