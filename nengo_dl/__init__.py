@@ -14,11 +14,15 @@ __license__ = "MIT"
 # These are imported on first use, so that a plain simulation never waits for Keras.
 _HOMES = {
     "Converter": "converter",
+    "Delay": "synapses",
     "Layer": "tensor_node",
     "LeakyReLU": "neurons",
     "NetworkLayer": "network_layer",
     "NirIF": "nir_neurons",
     "NirLIF": "nir_neurons",
+    "PoissonInput": "processes",
+    "Projection": "projections",
+    "STDP": "projections",
     "SoftLIFRate": "neurons",
     "SpikingLeakyReLU": "neurons",
     "TensorNode": "tensor_node",

@@ -17,11 +17,13 @@ from nengo.builder import Signal
 from nengo.builder.processes import SimProcess
 from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
+from nengo.exceptions import ValidationError
 from scipy import sparse
 
 from nengo_dl.deploy import chains
 from nengo_dl.deploy.routes import Route, find_routes
 from nengo_dl.plan.circuit import Input, Output
+from nengo_dl.projections.connectivity import Connectivity
 from nengo_dl.runtime.freeze import frozen_copy
 from nengo_dl.runtime.simulation import Simulation
 
@@ -179,6 +181,14 @@ def read_wiring(
     Another input node keeps its own output. If that is constant, what it sends to
     neurons through no synapse joins their biases.
     """
+    for obj in simulation.model.params:
+        if isinstance(getattr(obj, "transform", None), Connectivity):
+            raise ValidationError(
+                f"{obj} cannot be exported to this target, which has no synapses with "
+                "delays or plasticity of their own. Use a Connection with a "
+                "nengo.Sparse transform, or another target.",
+                attr="Simulator.export",
+            )
     network, copies = frozen_copy(simulation)
     ports = {port.name: copies[port.owner] for port in inputs}
     probes = {port.name: copies[port.owner] for port in outputs}

@@ -1,5 +1,5 @@
 """
-Nengo's own processes, many steps at a time.
+Nengo's own processes and ours, many steps at a time.
 
 Each function gives what a call at each of the ``times`` would, and leaves the process's
 generator and state where those calls would.
@@ -16,6 +16,7 @@ from nengo.builder.processes import SimProcess
 from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts.copies import Running
 from nengo_dl.hosts.streams import Bulk
+from nengo_dl.processes import PoissonInput
 
 OfTimes = Callable[[np.ndarray], np.ndarray]
 
@@ -116,7 +117,12 @@ def _piecewise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
     return _table(rows, lambda times: np.searchsorted(starts, times + 0.5 * dt))
 
 
+def _poisson(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
+    return lambda times: running.step.rows(round(times[0] / dt), len(times))
+
+
 _MAKERS = {
+    PoissonInput: _poisson,
     processes.WhiteNoise: _white_noise,
     processes.FilteredNoise: _filtered_noise,
     processes.BrownNoise: _filtered_noise,

@@ -18,6 +18,8 @@ from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.usage import Usage, declared_writes
 
+_KNOWN = ("nengo.", "nengo_dl.processes")
+
 
 def _is_users(thing: object) -> bool:
     """Whether a process, or a part of one, is or holds code that is not Nengo's."""
@@ -25,7 +27,7 @@ def _is_users(thing: object) -> bool:
         return any(map(_is_users, thing.values()))
     if not isinstance(thing, FrozenObject):
         return callable(thing)
-    return not type(thing).__module__.startswith("nengo.") or any(
+    return not type(thing).__module__.startswith(_KNOWN) or any(
         _is_users(getattr(thing, name)) for name in iter_params(thing)
     )
 

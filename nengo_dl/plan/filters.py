@@ -16,6 +16,7 @@ from nengo_dl.expr import passes
 from nengo_dl.models import Dynamics, registry
 from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.flow import Flow, Unit
+from nengo_dl.synapses import Delay
 
 #: Above this order, a matrix product per filter is less work than a term per entry.
 LOW_ORDER = 6
@@ -23,7 +24,7 @@ LOW_ORDER = 6
 
 @lru_cache(maxsize=256)
 def _built_in(cls: type) -> type | None:
-    return registry.dynamics_of(cls, (nengo.LinearFilter, nengo.Triangle))
+    return registry.dynamics_of(cls, (nengo.LinearFilter, nengo.Triangle, Delay))
 
 
 def is_filter(op: Any) -> bool:

@@ -8,6 +8,7 @@ after it, and a star on the outputs that are state.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from nengo.builder import Operator, Signal
@@ -202,6 +203,100 @@ class Taps(Kind):
     """
 
     taps: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Delay(Kind):
+    """
+    ``u -> y*, history*``: each member's ``size`` values, as they were ``lags`` ago.
+
+    There is one lag, in steps, or one for each value. A member's ``history`` is a ring
+    of ``length`` rows: step ``t`` first writes ``u`` to row ``t % length``.
+    """
+
+    size: int
+    lags: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        """The rows of a ring."""
+        return max(self.lags) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Synapses:
+    """
+    ``y[rows[k]] += weight[k] * x[columns[k]]``, ``delays[k]`` steps later.
+
+    ``x`` has ``width`` values and ``y`` has ``height``. The weights are ``parameter``,
+    or those ``entries`` of it; plastic ones are state instead.
+    """
+
+    height: int
+    width: int
+    rows: np.ndarray
+    columns: np.ndarray
+    delays: np.ndarray
+    parameter: Parameter | None
+    entries: np.ndarray | None = None
+
+    @cached_property
+    def longest(self) -> int:
+        """The longest delay."""
+        return int(self.delays.max(initial=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Synaptic(Kind):
+    """Work that follows the spikes in ``x``. The one member is ``Synapses``."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Synaptic):
+    """``x -> y``: synapses with no delay."""
+
+
+@dataclass(frozen=True, eq=False)
+class Queue(Synaptic):
+    """
+    ``x -> y*, queue*``: an update, for synapses with delays of one step or more.
+
+    ``queue`` is a ring of ``longest`` rows. Step ``t`` adds each synapse's term to row
+    ``(t + delay - 1) % longest``, and then moves row ``t % longest`` to ``y``.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Arrive(Synaptic):
+    """
+    ``x -> y``: plastic synapses, with the weights that spikes find when they arrive.
+
+    It also reads ``weights`` and ``history`` of the ``PairRule`` that has its member.
+    If no delay is 0, there is no ``x``.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class PairRule(Synaptic):
+    """
+    ``x, post, reward -> weights*, history*, pre_trace*, post_trace*``: STDP, an update.
+
+    ``history`` and ``pre_trace`` are rings of ``longest + 1`` rows over the sources, as
+    in ``Delay``. In a step, a trace is multiplied by its ``decay``, and gains ``count``
+    times its input. Arrivals depress before the targets' spikes count and potentiate.
+    There may also be ``weights.residual*``, which is yet to be added.
+    """
+
+    pre_decay: float
+    post_decay: float
+    pre_count: float
+    post_count: float
+    a_plus: float
+    a_minus: float
+    w_min: float
+    w_max: float
 
 
 @dataclass(frozen=True, eq=False)

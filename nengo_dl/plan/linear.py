@@ -7,7 +7,7 @@ import numpy as np
 from nengo.builder import Signal
 from nengo.exceptions import BuildError
 
-from nengo_dl.plan import kinds
+from nengo_dl.plan import events, kinds
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.plan.flow import Flow
@@ -115,6 +115,9 @@ def read_sparse_dot(flow: Flow, op: Any) -> None:
     if parameter is None:
         raise BuildError(f"{op} has a sparse matrix that changes; make it dense.")
     _check_product(op, *op.A.shape)
+    if (product := events.sparse_product(flow, parameter, op.X)) is not None:
+        flow.increment(op.Y, product)
+        return
     rows, columns, _ = sparse_entries(op.A.initial_value)
     _products(flow, flow.values(parameter), rows, columns, op)
 

@@ -10,12 +10,13 @@ from nengo.builder.probe import SimProbe
 from nengo.builder.processes import SimProcess
 
 from nengo_dl.models import registry
-from nengo_dl.plan import calls, filters, kinds, linear, merging, neurons
+from nengo_dl.plan import calls, events, filters, kinds, linear, merging, neurons
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.learning import RULES, Learning, rule_of
 from nengo_dl.plan.usage import declared_writes
+from nengo_dl.projections.operators import SimPast, SimProjection, SimSTDP
 
 
 def read(circuit: Circuit) -> Flow:
@@ -32,6 +33,7 @@ class _Reader:
         self.currents = {op.J.base for op in populations}
         self.activities = {op.output.base for op in populations}
         self.synapses: dict[Operator, Unit] = {}
+        self.projections = projections = events.Projections(flow)
         self.readers: dict[type | None, Callable[[Any], None]] = {
             operator.TimeUpdate: self._read_clock,
             operator.Reset: partial(linear.read_reset, flow),
@@ -43,6 +45,9 @@ class _Reader:
             transforms.GeneralConvInc: partial(linear.read_convolution, flow),
             SimNeurons: self._read_neurons,
             SimProcess: self._read_process,
+            SimProjection: projections.read_projection,
+            SimPast: projections.read_past,
+            SimSTDP: projections.read_rule,
             SimProbe: lambda op: None,
             **{rule: partial(self._read_rule, rule=rule) for rule in RULES},
         }
@@ -75,7 +80,7 @@ class _Reader:
                 calls.read_call(flow, op, self.families.get(op), self.closed_loop)
             else:
                 self.readers[self._known[type(op)]](op)
-        updated = {op.output for op in self.synapses}
+        updated = {op.output for op in self.synapses} | self.projections.late
         for output in circuit.outputs:
             signal = output.signal
             value = flow.read(signal) if not signal.sparse else self._dense(signal)
@@ -146,7 +151,7 @@ class _Reader:
                 and self.flow.usage.only_writer(op, op.output)
                 and not op.output.initial_value.any()
             ):
-                unit = self.synapses[op] = filters.filter_unit(self.flow, op, True)
+                unit = self.synapses[op] = events.synapse_unit(self.flow, op, True)
                 self.flow.write(op.output, unit.outputs["y"].value)
 
     def _read_clock(self, op: Any) -> None:
@@ -172,7 +177,7 @@ class _Reader:
         if op in self.synapses:
             self.synapses[op].inputs["u"] = flow.read(op.input)
             return
-        unit = filters.filter_unit(flow, op, update=False)
+        unit = events.synapse_unit(flow, op, update=False)
         unit.inputs["u"] = flow.read(op.input)
         write = flow.increment if op.mode == "inc" else flow.write
         write(op.output, unit.outputs["y"].value)

@@ -6,6 +6,7 @@ from nengo_dl.plan.plan import Group, Plan
 
 # Arithmetic operations per neuron and step, roughly; rate curves include a logarithm.
 _NEURON_OPERATIONS = 25
+_STEPS_PER_SPIKE = 100
 
 
 def title(group: Group) -> str:
@@ -50,6 +51,11 @@ def operations(group: Group) -> int:
     total = sum(len(t.rows) for value in group.inputs.values() for t in value.terms)
     if isinstance(kind, kinds.Elementwise):
         return total + _NEURON_OPERATIONS * size(group)
+    if isinstance(kind, kinds.Delay):
+        return total + 2 * size(group)
+    if isinstance(kind, kinds.Synaptic):
+        (synapses,) = group.members
+        return total + synapses.width + len(synapses.rows) // _STEPS_PER_SPIKE
     written = sum(buffer.size for buffer in group.outputs.values())
     return total + written + matrix_operations(group)
 

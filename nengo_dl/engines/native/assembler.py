@@ -1,6 +1,6 @@
 """Collecting a step's instructions, with the memory and constants that they use."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,6 +74,14 @@ class Fusion:
     read: bool
 
 
+@dataclass(frozen=True)
+class Outlet:
+    """Where synapses add straight to a filter's state, and times what."""
+
+    y: int
+    scale: float
+
+
 class Assembler:
     """A program in the making, for one plan and one set of parameter values."""
 
@@ -97,6 +105,13 @@ class Assembler:
         self.sources: dict[Group, np.ndarray] = {}
         #: Learning that waits for the product with its weights, to share one pass.
         self.deferred: dict[Buffer | None, Group] = {}
+        #: Synapses that add to a filter, and what that leaves of the filter's inputs.
+        self.outlets: dict[kinds.Synapses, Outlet] = {}
+        self.inputs: dict[Group, Mapping[str, LinearMap]] = {}
+        #: The work of groups that waits until the updates are done.
+        self.postponed: dict[Group, Callable[[], None]] = {}
+        #: The arguments that the groups of one plastic projection have in common.
+        self.shared: dict[kinds.Synapses, dict[str, int]] = {}
         #: Every instruction so far, whatever its segment.
         self.log: list[list[int]] = []
 

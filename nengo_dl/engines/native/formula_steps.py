@@ -42,7 +42,8 @@ def prepare(
     places = {name: asm.offset(buffer) for name, buffer in group.outputs.items()}
     summands: dict[str, list[Expr]] = {name: [] for name in group.inputs}
     # The kernel itself sums what it can of an input, which saves passes over it.
-    for name, value in (fusion.inputs if fusion else group.inputs).items():
+    inputs = fusion.inputs if fusion else asm.inputs.get(group, group.inputs)
+    for name, value in inputs.items():
         if fusion and fusion.n_in:
             summands[name].append(expr.variable(kernels.ENCODED))
         changing = variable_part(value)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nengo_dl.engines.native import (
     convolution_steps,
+    event_steps,
     flow_kernels,
     flow_steps,
     formula_steps,
@@ -27,6 +28,8 @@ _STEPS: dict[type, Callable[[Assembler, Group], None]] = {
     kinds.Product: matrix_steps.product,
     kinds.Plastic: matrix_steps.plastic,
     kinds.LeastSquares: matrix_steps.least_squares,
+    kinds.Scatter: event_steps.scatter,
+    kinds.Arrive: event_steps.arrive,
 }
 
 #: Finds a group's inputs, outside some buffers, and gives what then adds its own work.
@@ -36,6 +39,9 @@ _PREPARATIONS: dict[type, Preparation] = {
     kinds.Hold: flow_steps.hold,
     kinds.Filter: flow_steps.high_order,
     kinds.Taps: flow_steps.taps,
+    kinds.Delay: event_steps.delay,
+    kinds.Queue: event_steps.queue,
+    kinds.PairRule: event_steps.pair_rule,
 }
 
 
@@ -82,6 +88,7 @@ class Program:
     ) -> None:
         asm = self._asm = Assembler(plan, banks, threads)
         fusion.arrange(asm)
+        event_steps.arrange(asm)
         self._shape = batch, capacity
         self.segments = asm.segments
         self.records: list[np.ndarray] = [np.empty(0)] * len(plan.readouts)
@@ -108,7 +115,7 @@ class Program:
             assert prepare is not None
             updates[group] = prepare(asm, group, unsafe)
             self._credit(group)
-        for group, finish in updates.items():
+        for group, finish in (*updates.items(), *asm.postponed.items()):
             finish()
             self._credit(group)
         self._add_readouts(periods, late=True)

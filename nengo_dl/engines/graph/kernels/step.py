@@ -9,6 +9,7 @@ from nengo_dl.engines.graph.backends import Values
 from nengo_dl.engines.graph.kernels import (  # noqa: F401  (each registers its kernels)
     compiled,
     convolution,
+    events,
     filters,
     formulas,
     matmul,

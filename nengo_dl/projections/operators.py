@@ -1,0 +1,122 @@
+"""
+A projection's operators, with the NumPy code that ``nengo.Simulator`` runs.
+
+That code visits every synapse at every step. It says what the engines have to do.
+Nengo's optimizer replaces signals in an operator's lists, so they are kept only there.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from nengo.builder import Operator, Signal
+from nengo.builder.signal import SignalDict
+
+from nengo_dl.projections.stdp import STDP
+
+Step = Callable[[], None]
+
+
+def _arrivals(
+    synapses: "SimProjection", x: np.ndarray | None, past: np.ndarray
+) -> np.ndarray:
+    """What reaches each synapse in this step."""
+    now = np.zeros(past.shape[1]) if x is None else x
+    return np.vstack([now, past])[synapses.delays, synapses.indices[:, 1]]
+
+
+class SimProjection(Operator):
+    """
+    ``y[post] += weight * x[pre]`` for each synapse, with ``x`` of ``delays`` steps ago.
+
+    Row ``i`` of ``past`` is ``x`` of ``i + 1`` steps ago. If no delay is 0, ``x`` is
+    None, and so the operator may close a loop. ``delays`` is 0-d if all are equal.
+    """
+
+    def __init__(
+        self,
+        weights: Signal,
+        past: Signal,
+        x: Signal | None,
+        y: Signal,
+        indices: np.ndarray,
+        delays: np.ndarray,
+    ) -> None:
+        super().__init__()
+        self.indices, self.delays = indices, delays
+        self.sets, self.incs, self.updates = [y], [], []
+        self.reads = [weights, past] if x is None else [weights, past, x]
+
+    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+        """The function that takes one step."""
+        weights, past, x, *_ = *(signals[s] for s in self.reads), None
+        y = signals[self.sets[0]]
+
+        def step() -> None:
+            terms = weights * _arrivals(self, x, past)
+            y[...] = np.bincount(self.indices[:, 0], terms, len(y))
+
+        return step
+
+
+class SimPast(Operator):
+    """Moves ``x`` into the first row of ``past``, and the other rows down."""
+
+    def __init__(self, x: Signal, past: Signal) -> None:
+        super().__init__()
+        self.sets, self.incs, self.reads, self.updates = [], [], [x], [past]
+
+    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+        """The function that takes one step."""
+        x, past = signals[self.reads[0]], signals[self.updates[0]]
+
+        def step() -> None:
+            past[...] = np.vstack([x, past[:-1]])
+
+        return step
+
+
+class SimSTDP(Operator):
+    """
+    The pair rule, on the weights of ``synapses``, with a trace for each synapse.
+
+    ``heights`` are those of one spike in ``x`` and in ``post``.
+    """
+
+    def __init__(
+        self,
+        rule: STDP,
+        synapses: SimProjection,
+        heights: tuple[float, float],
+        x: Signal,
+        post: Signal,
+        reward: Signal,
+    ) -> None:
+        super().__init__()
+        self.rule, self.synapses, self.heights = rule, synapses, heights
+        weights, past = synapses.reads[:2]
+        self.sets, self.incs, self.reads = [], [], [past, x, post, reward]
+        traces = (
+            Signal(shape=s.shape, name=f"{s.name}.trace") for s in (weights, post)
+        )
+        self.updates = [weights, *traces]
+
+    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+        """The function that takes one step."""
+        past, x, post, reward = (signals[s] for s in self.reads)
+        weights, pre_trace, post_trace = (signals[s] for s in self.updates)
+        rule, targets = self.rule, self.synapses.indices[:, 0]
+
+        def change(spikes: np.ndarray, each: np.ndarray) -> None:
+            new = np.clip(weights + reward * spikes * each, rule.w_min, rule.w_max)
+            np.copyto(weights, new, where=spikes != 0)
+
+        def step() -> None:
+            arrived = _arrivals(self.synapses, x, past) / self.heights[0]
+            fired = post / self.heights[1]
+            pre_trace[...] = pre_trace * np.exp(-dt / rule.tau_plus) + arrived
+            post_trace[...] *= np.exp(-dt / rule.tau_minus)
+            change(arrived, -rule.a_minus * post_trace[targets])
+            change(fired[targets], rule.a_plus * pre_trace)
+            post_trace[...] += fired
+
+        return step
