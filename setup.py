@@ -67,6 +67,7 @@ setup(
         "numpy>=2.0",
         "progressbar2>=4.4",
         "psutil>=5.9",
+        "rich>=13.0",
         "scipy>=1.13",
         "tensorflow>=2.20",
         "threadpoolctl>=3.5",

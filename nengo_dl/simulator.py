@@ -1,10 +1,12 @@
 """The simulator: a thin front that checks, delegates and returns."""
 
+from __future__ import annotations
+
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import nengo
 import numpy as np
@@ -30,6 +32,26 @@ from nengo_dl.runtime.stepper import Stepper
 from nengo_dl.tables import Table, show
 from nengo_dl.training import replicas
 
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import TypeVar
+
+    import keras
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from nengo_dl.runtime.freeze import Keywords
+    from nengo_dl.runtime.progress import ProgressChoice
+    from nengo_dl.tensor_graph import TensorGraph
+    from nengo_dl.training.trainer import Trainer
+
+    T = TypeVar("T")
+    #: One value, or one for each input node or probe: in order, or by object or name.
+    Each = T | Sequence[T] | Mapping[nengo.Node | nengo.Probe | str, T] | None
+    Arrays = Each[ArrayLike]
+    Data = Arrays | keras.utils.PyDataset | Iterable[object]
+    Measure = str | Callable[..., object]
+    Trainable = nengo.Ensemble | nengo.ensemble.Neurons | nengo.Connection
+
 __all__ = ["SimulationData", "Simulator"]
 
 
@@ -52,7 +74,8 @@ class Simulator:
     model
         A ``nengo.builder.Model`` to build into.
     device
-        A device such as ``"/gpu:0"``. By default one is chosen.
+        A device such as ``"/gpu:0"``. By default one is chosen. A machine with no
+        GPU warns, and uses its CPU.
     unroll_simulation
         Steps per pass of the graph's loop. It affects speed, never results.
     minibatch_size
@@ -75,6 +98,21 @@ class Simulator:
         Recorded probes and current parameters.
     model : nengo.builder.Model
         What Nengo's builder made.
+
+    Examples
+    --------
+    The examples of the methods use this network too.
+
+    >>> import nengo, nengo_dl, numpy as np
+    >>> with nengo.Network(seed=0) as net:
+    ...     stimulus = nengo.Node([0.5])
+    ...     ens = nengo.Ensemble(50, 1, neuron_type=nengo.RectifiedLinear())
+    ...     conn = nengo.Connection(stimulus, ens, transform=1, synapse=None)
+    ...     probe = nengo.Probe(ens)
+    >>> with nengo_dl.Simulator(net) as sim:
+    ...     sim.run(0.1)
+    >>> sim.data[probe][-1].round(1)
+    array([0.5], dtype=float32)
     """
 
     closed = True
@@ -88,9 +126,9 @@ class Simulator:
         device: str | None = None,
         unroll_simulation: int = 1,
         minibatch_size: int | None = None,
-        progress_bar: Any = True,
+        progress_bar: ProgressChoice = True,
         *,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         optimize: bool = True,
         engine: str | None = None,
     ) -> None:
@@ -153,7 +191,7 @@ class Simulator:
             simulation.signals.refresh()
 
     @staticmethod
-    def _trainer_of(simulation: Simulation) -> Any:
+    def _trainer_of(simulation: Simulation) -> Trainer:
         if simulation.trainer is None:
             from nengo_dl.training.trainer import Trainer
 
@@ -161,7 +199,7 @@ class Simulator:
         return simulation.trainer
 
     @contextlib.contextmanager
-    def _trainer(self, action: str) -> Iterator[Any]:
+    def _trainer(self, action: str) -> Iterator[Trainer]:
         with self._changing(action) as simulation:
             trainer = self._trainer_of(simulation)
             with simulation.store.shared():
@@ -200,7 +238,7 @@ class Simulator:
                 stacklevel=1,
             )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         self._check_idle("pickle the simulator")
         self._simulation.settle()
         saved = pickling.capture(self._simulation, self._recording)
@@ -235,8 +273,13 @@ class Simulator:
 
     @property
     def seed(self) -> int:
-        """The seed of run-time noise."""
-        return self._simulation.seed
+        """The seed of run-time noise. A new one takes effect at ``reset``."""
+        waiting = self._simulation.next_seed
+        return self._simulation.seed if waiting is None else waiting
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        self._simulation.next_seed = options.checked_seed(seed, "Simulator.seed")
 
     @property
     def rng(self) -> np.random.RandomState:
@@ -250,32 +293,58 @@ class Simulator:
 
     @property
     def signals(self) -> Signals:
-        """Parameters and state, to read and write, by the signals of ``model.sig``."""
+        """
+        Parameters and state, to read and write, by the signals of ``model.sig``.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     sim.signals[sim.model.sig[conn]["weights"]][...] = 0  # a lesion
+        ...     sim.step()
+        >>> bool(abs(sim.data[probe][0, 0]) < 0.05)
+        True
+        """
         return self._opened("use signals").signals
 
     @property
-    def tensor_graph(self) -> Any:
+    def tensor_graph(self) -> TensorGraph:
         """The Keras layer that simulates the network."""
         return self._opened("use tensor_graph").graph
 
     @property
-    def keras_model(self) -> Any:
+    def keras_model(self) -> keras.Model:
         """The Keras model around ``tensor_graph``, which ``fit`` trains."""
         return self._trainer_of(self._opened("use keras_model")).keras_model
 
     @property
-    def node_inputs(self) -> dict[nengo.Node, Any]:
+    def node_inputs(self) -> dict[nengo.Node, keras.KerasTensor]:
         """The input of ``keras_model`` for each input node."""
         return self._trainer_of(self._opened("use node_inputs")).node_inputs
 
     def get_name(self, obj: nengo.Node | nengo.Probe) -> str:
-        """The name of an input node or probe, in data, losses and results."""
+        """
+        The name of an input node or probe, in data, losses and results.
+
+        Parameters
+        ----------
+        obj
+            A probe, or a node with ``size_in=0``.
+        """
         return self._opened("look up names").name_of(obj)
 
     def trange(
         self, sample_every: float | None = None, dt: float | None = None
     ) -> np.ndarray:
-        """The times of the recorded samples of a probe with this ``sample_every``."""
+        """
+        The times of a probe's samples, in seconds.
+
+        Parameters
+        ----------
+        sample_every
+            That of the probe. By default, every step is a sample.
+        dt
+            The deprecated name of ``sample_every``.
+        """
         if dt is not None:
             if sample_every is not None:
                 raise ValidationError(
@@ -289,18 +358,39 @@ class Simulator:
         return self.dt * (1 + np.flatnonzero(sampled(1, self.n_steps, period)))
 
     def run(
-        self, time_in_seconds: float, progress_bar: Any = None, **kwargs: Any
+        self,
+        time_in_seconds: float,
+        progress_bar: ProgressChoice = None,
+        **kwargs: Arrays | bool,
     ) -> None:
-        """``run_steps``, for the nearest whole number of steps."""
+        """
+        Simulate for a length of time, and append the probes' values to ``data``.
+
+        Parameters
+        ----------
+        time_in_seconds
+            It is rounded to the nearest whole number of steps.
+        progress_bar
+            In place of the simulator's setting.
+        kwargs
+            ``data`` and ``stateful``, as in ``run_steps``.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     sim.run(0.25)
+        >>> sim.n_steps, sim.data[probe].shape
+        (250, (250, 1))
+        """
         self._opened("run")
         if n_steps := options.steps_in(time_in_seconds, self.dt):
-            self.run_steps(n_steps, progress_bar=progress_bar, **kwargs)
+            self.run_steps(n_steps, progress_bar=progress_bar, **kwargs)  # type: ignore[arg-type]
 
     def run_steps(
         self,
         n_steps: int | None = None,
-        data: Any = None,
-        progress_bar: Any = None,
+        data: Arrays = None,
+        progress_bar: ProgressChoice = None,
         stateful: bool = True,
         *,
         steps: int | None = None,
@@ -325,6 +415,14 @@ class Simulator:
             learned online.
         steps
             Nengo's name for ``n_steps``.
+
+        Examples
+        --------
+        >>> levels = np.full((2, 10, 1), [[[-0.5]], [[0.3]]])
+        >>> with nengo_dl.Simulator(net, minibatch_size=2) as sim:
+        ...     sim.run_steps(10, data={stimulus: levels})
+        >>> np.allclose(sim.data[probe], levels, atol=0.05)
+        True
         """
         if steps is not None:
             if n_steps is not None:
@@ -335,7 +433,9 @@ class Simulator:
         bar = self.progress_bar if progress_bar is None else progress_bar
         self._run(n_steps, data, bar, stateful)
 
-    def _run(self, n_steps: Any, data: Any, bar: Any, stateful: bool) -> None:
+    def _run(
+        self, n_steps: int | None, data: Arrays, bar: ProgressChoice, stateful: bool
+    ) -> None:
         stepper = self._stepper
         if stepper is None or stepper.running is not None:
             self._opened("run")
@@ -347,10 +447,25 @@ class Simulator:
             if self.closed:
                 self.close()
 
-    def step(self, **kwargs: Any) -> None:
-        """``run_steps(1)``, without a progress bar."""
+    def step(self, **kwargs: Arrays | bool) -> None:
+        """
+        Simulate one step, without a progress bar.
+
+        Parameters
+        ----------
+        kwargs
+            ``data`` and ``stateful``, as in ``run_steps``.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     while sim.time < 0.0095:
+        ...         sim.step(data={stimulus: [[[sim.time]]]})
+        >>> sim.n_steps
+        10
+        """
         if kwargs or type(self).run_steps is not Simulator.run_steps:
-            self.run_steps(1, **{"progress_bar": False, **kwargs})
+            self.run_steps(1, **{"progress_bar": False, **kwargs})  # type: ignore[arg-type]
         else:
             self._run(1, None, False, True)
 
@@ -375,10 +490,20 @@ class Simulator:
             Also forget the recorded data.
         include_processes
             Also start every process again from the seed.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     sim.run(0.1)
+        ...     sim.reset()
+        ...     sim.n_steps, len(sim.data[probe])
+        (0, 0)
         """
         with self._changing("reset") as simulation:
             if seed is not None:
-                simulation.seed = options.checked_seed(seed, "Simulator.reset.seed")
+                simulation.next_seed = options.checked_seed(
+                    seed, "Simulator.reset.seed"
+                )
                 warn(
                     "A new seed changes run-time noise only. For new encoders, "
                     "decoders or Keras weights, make a new simulator."
@@ -390,7 +515,14 @@ class Simulator:
     def soft_reset(
         self, include_trainable: bool = False, include_probes: bool = False
     ) -> None:
-        """Deprecated: ``reset`` with ``include_processes=False``."""
+        """
+        Deprecated: ``reset`` with ``include_processes=False``.
+
+        Parameters
+        ----------
+        include_trainable, include_probes
+            As in ``reset``.
+        """
         warn(
             "soft_reset is deprecated. Use reset(include_processes=False).",
             DeprecationWarning,
@@ -409,10 +541,10 @@ class Simulator:
 
     def predict(
         self,
-        x: Any = None,
+        x: Data = None,
         n_steps: int | None = None,
         stateful: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> dict[nengo.Probe, np.ndarray]:
         """
         Each probe's values, as ``(examples, steps, ...)``, for any number of examples.
@@ -428,36 +560,65 @@ class Simulator:
         stateful
             If true, each minibatch goes on from the state that the last one left.
         kwargs
-            For ``keras.Model.predict``.
+            ``steps``, ``callbacks`` and ``verbose``, as in ``keras.Model.predict``.
+
+        Examples
+        --------
+        >>> x = np.linspace(-1, 1, 40).reshape(40, 1, 1)
+        >>> with nengo_dl.Simulator(net, minibatch_size=8) as sim:
+        ...     sim.predict({stimulus: x}, verbose=0)[probe].shape
+        (40, 1, 1)
         """
         with self._trainer("predict") as trainer:
-            return trainer.predict(x, n_steps, stateful, **kwargs)
+            return trainer.predict(x, n_steps, stateful, **kwargs)  # type: ignore[arg-type]
 
     def predict_on_batch(
         self,
-        x: Any = None,
+        x: Arrays = None,
         n_steps: int | None = None,
         stateful: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> dict[nengo.Probe, np.ndarray]:
-        """``predict`` for one minibatch, with less overhead."""
+        """
+        ``predict`` for one minibatch, with less overhead.
+
+        Parameters
+        ----------
+        x, n_steps, stateful, kwargs
+            As in ``predict``, with at most ``minibatch_size`` examples.
+        """
         with self._trainer("predict") as trainer:
             return trainer.predict_on_batch(x, n_steps, stateful, **kwargs)
 
     def compile(
         self,
-        *args: Any,
-        loss: Any = None,
-        metrics: Any = None,
-        loss_weights: Any = None,
-        **kwargs: Any,
+        *args: keras.Optimizer | Each[Measure],
+        loss: Each[Measure] = None,
+        metrics: Each[Measure | Sequence[Measure]] = None,
+        loss_weights: Each[float] = None,
+        **kwargs: object,
     ) -> None:
         """
         Choose the optimizer, losses and metrics for ``fit`` and ``evaluate``.
 
-        ``loss``, ``metrics`` and ``loss_weights`` are each one value for all probes, a
-        list in the probes' order, or a dict by probe or name. The rest goes to
-        ``keras.Model.compile``, whose first argument is the optimizer.
+        Parameters
+        ----------
+        args
+            The optimizer, or its name. ``evaluate`` needs none.
+        loss
+            A Keras loss, its name, or a function of the targets and the outputs. It is
+            one for all probes, a list in the probes' order, or a dict by probe or name.
+        metrics
+            What to report besides the losses, in the same forms.
+        loss_weights
+            The factor of each probe's loss in their sum, in the same forms.
+        kwargs
+            For ``keras.Model.compile``.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     sim.compile("adam", loss={probe: "mse"}, metrics={probe: "mae"})
         """
         with self._trainer("compile") as trainer:
             trainer.compile(
@@ -466,41 +627,96 @@ class Simulator:
 
     def fit(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: Data = None,
+        y: Arrays = None,
         n_steps: int | None = None,
         stateful: bool = False,
-        **kwargs: Any,
-    ) -> Any:
+        **kwargs: object,
+    ) -> keras.callbacks.History:
         """
-        Train the parameters, and return Keras' ``History``.
+        Train the parameters, and return Keras' ``History``. Call ``compile`` first.
 
-        ``y`` has the probes' targets, in the forms that ``predict`` takes for ``x``.
-        Other keywords go to ``keras.Model.fit``.
+        Parameters
+        ----------
+        x
+            The inputs, as in ``predict``. Minibatches from a generator, ``PyDataset``
+            or dataset are ``(x, y)`` or ``(x, y, sample_weight)``.
+        y
+            The probes' targets, of shape ``(examples, steps, ...)``: a dict by probe or
+            name, a list in the probes' order, or one array.
+        n_steps
+            How many steps, if ``x`` does not show it.
+        stateful
+            If true, each minibatch goes on from the state that the last one left.
+        kwargs
+            ``epochs``, ``validation_data``, ``callbacks``, ``verbose`` and the other
+            keywords of ``keras.Model.fit``.
+
+        Examples
+        --------
+        >>> import keras
+        >>> x = np.linspace(-1, 1, 40).reshape(40, 1, 1)
+        >>> with nengo_dl.Simulator(net, minibatch_size=8) as sim:
+        ...     sim.compile(keras.optimizers.Adam(1e-4), loss="mse")
+        ...     log = sim.fit({stimulus: x}, {probe: x**2}, epochs=5, verbose=0)
+        >>> log.history["loss"][-1] < log.history["loss"][0]
+        True
         """
         with self._trainer("fit") as trainer:
-            return trainer.fit(x, y, n_steps, stateful, **kwargs)
+            return trainer.fit(x, y, n_steps, stateful, **kwargs)  # type: ignore[arg-type]
 
     def evaluate(
         self,
-        x: Any = None,
-        y: Any = None,
+        x: Data = None,
+        y: Arrays = None,
         n_steps: int | None = None,
         stateful: bool = False,
-        **kwargs: Any,
-    ) -> dict[str, float]:
-        """Losses and metrics by name, in inference mode. Arguments are as ``fit``'s."""
+        **kwargs: object,
+    ) -> Mapping[str, float | np.ndarray]:
+        """
+        The losses and metrics by name, in inference mode. Call ``compile`` first.
+
+        Parameters
+        ----------
+        x, y, n_steps, stateful
+            As in ``fit``.
+        kwargs
+            ``sample_weight``, ``steps``, ``callbacks`` and ``verbose``, as in
+            ``keras.Model.evaluate``.
+
+        Examples
+        --------
+        >>> x = np.linspace(-1, 1, 40).reshape(40, 1, 1)
+        >>> with nengo_dl.Simulator(net, minibatch_size=8) as sim:
+        ...     sim.compile(loss="mse")
+        ...     sim.evaluate({stimulus: x}, {probe: x}, verbose=0)["loss"] < 0.01
+        True
+        """
         with self._trainer("evaluate") as trainer:
-            return trainer.evaluate(x, y, n_steps, stateful, **kwargs)
+            return trainer.evaluate(x, y, n_steps, stateful, **kwargs)  # type: ignore[arg-type]
 
     def check_gradients(
         self,
-        inputs: Any = None,
-        outputs: Any = None,
+        inputs: Arrays = None,
+        outputs: nengo.Probe | str | Sequence[nengo.Probe | str] | None = None,
         atol: float = 1e-5,
         rtol: float = 1e-3,
     ) -> dict[nengo.Probe, dict[str, list[np.ndarray]]]:
-        """Compare the probes' Jacobians by the inputs with finite differences."""
+        """
+        Compare the probes' Jacobians by the inputs with finite differences.
+
+        Raises an error if they differ. Otherwise it gives, for each probe, the
+        ``"analytic"`` and the ``"numeric"`` Jacobian by each input node.
+
+        Parameters
+        ----------
+        inputs
+            Where to differentiate, as ``x`` in ``predict``. By default, at zeros.
+        outputs
+            The probes to check. By default, all.
+        atol, rtol
+            The absolute and the relative difference that is allowed.
+        """
         with self._trainer("check gradients") as trainer:
             return trainer.check_gradients(inputs, outputs, atol, rtol)
 
@@ -513,7 +729,21 @@ class Simulator:
         """
         Write the parameters, and the state if asked, to an ``.npz`` file.
 
-        ``include_non_trainable`` is the deprecated name of ``include_state``.
+        Parameters
+        ----------
+        path
+            The file. ``.npz`` is added if the name lacks it.
+        include_state
+            Also write voltages, synapses' state and the time, to go on from there.
+        include_non_trainable
+            The deprecated name of ``include_state``.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     sim.save_params("trained")
+        >>> with nengo_dl.Simulator(net, minibatch_size=4) as other:
+        ...     other.load_params("trained")
         """
         include_state = _state_option(include_state, include_non_trainable)
         if include_state:
@@ -526,7 +756,20 @@ class Simulator:
         include_state: bool = False,
         include_non_trainable: bool | None = None,
     ) -> None:
-        """Read what ``save_params``, or Keras' ``ModelCheckpoint``, wrote."""
+        """
+        Read what ``save_params``, or Keras' ``ModelCheckpoint``, wrote.
+
+        A file that does not fit the network is refused, and changes nothing.
+
+        Parameters
+        ----------
+        path
+            The file, with or without its ``.npz``.
+        include_state
+            Also read the state and the time, which the file must then hold.
+        include_non_trainable
+            The deprecated name of ``include_state``.
+        """
         include_state = _state_option(include_state, include_non_trainable)
         with self._changing("load parameters") as simulation:
             parameters.load_params(simulation, path, include_state)
@@ -535,44 +778,95 @@ class Simulator:
         """Which array of a parameter file belongs to which object."""
         return parameters.list_params(self._opened("list parameters"))
 
-    def get_nengo_params(self, nengo_objs: Any, as_dict: bool = False) -> Any:
-        """Constructor keywords that make trained ensembles and connections again."""
+    def get_nengo_params(
+        self, nengo_objs: Trainable | Sequence[Trainable], as_dict: bool = False
+    ) -> Keywords | list[Keywords] | dict[str, Keywords]:
+        """
+        Constructor keywords that make trained ensembles and connections again.
+
+        Parameters
+        ----------
+        nengo_objs
+            An ensemble or a connection, or a list of them, which gives a list.
+        as_dict
+            If true, the result is a dict by the objects' labels.
+
+        Examples
+        --------
+        >>> with nengo_dl.Simulator(net) as sim:
+        ...     keywords = sim.get_nengo_params(ens)
+        >>> with nengo.Network():
+        ...     twin = nengo.Ensemble(50, 1, **keywords)
+        """
         self._simulation.settle()
         return freeze.get_nengo_params(self._simulation, nengo_objs, as_dict)
 
-    def freeze_params(self, objs: Any) -> None:
-        """Write the current parameters into networks, ensembles or connections."""
+    def freeze_params(
+        self, objs: nengo.Network | Trainable | Sequence[nengo.Network | Trainable]
+    ) -> None:
+        """
+        Write the current parameters into Nengo objects, for any simulator to build.
+
+        Parameters
+        ----------
+        objs
+            A network, an ensemble or a connection, or a list of them.
+        """
         freeze.freeze_params(self._opened("freeze parameters"), objs)
 
     def export(
-        self, path: str | Path, format: str | None = None, **options: Any
-    ) -> Any:
+        self, path: str | Path, format: str | None = None, **options: object
+    ) -> deploy.Export:
         """
         Write the network for another runtime, and check what was written.
 
-        ``format`` is ``"saved_model"``, ``"litert"``, ``"onnx"``, ``"stablehlo"``,
-        ``"loihi"`` or ``"nir"``. By default it follows a ``path`` that ends in
-        ``.tflite``, ``.onnx``, ``.mlir`` or ``.nir``, and is otherwise a SavedModel.
-        The how-to guides list each format's ``options``. Returns a
-        `nengo_dl.deploy.Export`.
+        Parameters
+        ----------
+        path
+            The file or folder to write.
+        format
+            ``"saved_model"``, ``"litert"``, ``"onnx"``, ``"stablehlo"``, ``"loihi"`` or
+            ``"nir"``. By default it follows a ``path`` that ends in ``.tflite``,
+            ``.onnx``, ``.mlir`` or ``.nir``, and is otherwise a SavedModel.
+        options
+            The format's own, such as ``inputs``, ``outputs`` and ``sample``. Its how-to
+            guide lists them, and so does the error for one that it does not take.
         """
-        return deploy.export(self._opened("export"), path, format, **options)
+        with self._changing("export") as simulation, simulation.store.shared():
+            return deploy.export(simulation, path, format, **options)
 
-    def check_loihi(self, **options: Any) -> Table:
-        """Everything in the network that the Loihi chip cannot take, with remedies."""
+    def check_loihi(self, **options: object) -> Table:
+        """
+        Everything in the network that the Loihi chip cannot take, with remedies.
+
+        Parameters
+        ----------
+        options
+            ``inputs`` and ``outputs``: the nodes and probes that an export would have.
+        """
         return deploy.check_loihi(self._opened("check for Loihi"), **options)
 
     def cost_report(
-        self, x: Any = None, n_steps: int | None = None, **options: Any
+        self, x: Arrays = None, n_steps: int | None = None, **options: float
     ) -> Table:
-        """Spikes, synaptic operations and estimated energy by layer, for ``x``."""
+        """
+        Spikes, synaptic operations and estimated energy by layer, for each example.
+
+        Parameters
+        ----------
+        x, n_steps
+            The run in which to count, as in ``predict``.
+        options
+            ``energy_per_synop``, ``energy_per_update`` and ``energy_per_multiply``, in
+            joules. The defaults are Loihi's.
+        """
         return deploy.cost_report(self._opened("count costs"), x, n_steps, **options)
 
-    def train(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def train(self, *args: object, **kwargs: object) -> NoReturn:
         """Raises an error: use ``compile`` and ``fit``."""
         raise SimulationError("Simulator.train no longer exists. Use compile and fit.")
 
-    def loss(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def loss(self, *args: object, **kwargs: object) -> NoReturn:
         """Raises an error: use ``compile`` and ``evaluate``."""
         raise SimulationError(
             "Simulator.loss no longer exists. Use compile and evaluate."

@@ -4,23 +4,26 @@ import html
 import numbers
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard
+
+if TYPE_CHECKING:
+    from IPython import InteractiveShell
 
 __all__ = ["Table"]
 
 
-def notebook() -> Any:
+def notebook() -> "InteractiveShell | None":
     """IPython's shell, if this program is a Jupyter kernel; else None."""
     ipython = sys.modules.get("IPython")
     shell = ipython and ipython.get_ipython()
     return shell if hasattr(shell, "kernel") else None
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if _is_number(value):
         whole = isinstance(value, numbers.Integral) or 1e3 <= abs(value) < 1e12
         return f"{round(value):,}" if whole else f"{value:.4g}"
@@ -41,12 +44,12 @@ class Table:
         self,
         title: str,
         columns: Iterable[str],
-        rows: Iterable[Iterable[Any]],
+        rows: Iterable[Iterable[object]],
         notes: Iterable[str] = (),
     ) -> None:
         self.title = title
         self.columns = tuple(columns)
-        self.rows = [tuple(row) for row in rows]
+        self.rows: list[tuple[Any, ...]] = [tuple(row) for row in rows]
         self.notes = tuple(notes)
         self._shown_in_cell: int | None = None
         for row in self.rows:
@@ -59,25 +62,26 @@ class Table:
             raise KeyError(f"expected one of {self.columns}, got {name!r}")
         return [row[self.columns.index(name)] for row in self.rows]
 
-    def _numeric(self) -> list[bool]:
-        return [
+    def _sides(self) -> list[Literal["left", "right"]]:
+        numeric = (
             any(_is_number(row[i]) for row in self.rows)
             for i in range(len(self.columns))
-        ]
+        )
+        return ["right" if right else "left" for right in numeric]
 
     def __str__(self) -> str:
-        cells = [[_text(value) for value in row] for row in (self.columns, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        pads = [str.rjust if right else str.ljust for right in self._numeric()]
-        lines = [
-            "  ".join(
-                pad(cell, width)
-                for pad, cell, width in zip(pads, row, widths, strict=True)
-            ).rstrip()
-            for row in cells
-        ]
-        return "\n".join([_text(self.title), *lines, *map(_text, self.notes)])
+        from rich import console, rule, table, text
+
+        columns = (table.Column(justify=side) for side in self._sides())
+        grid = table.Table.grid(*columns, padding=(0, 2))
+        grid.add_row(*(text.Text(_text(name)) for name in self.columns))
+        grid.add_row(*(rule.Rule(characters="-") for _ in self.columns))
+        for row in self.rows:
+            grid.add_row(*(text.Text(_text(value)) for value in row))
+        page = console.Console(width=sys.maxsize, color_system=None)
+        drawn = "".join(segment.text for segment in page.render(grid)).splitlines()
+        lines = [_text(self.title), *map(str.rstrip, drawn), *map(_text, self.notes)]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return str(self)
@@ -85,16 +89,13 @@ class Table:
     def _ipython_display_(self) -> None:
         """Show nothing as the result of the cell that has just called `show`."""
         cell, self._shown_in_cell = self._shown_in_cell, None
-        if cell is None or cell != notebook().execution_count:
+        if cell is None or cell != getattr(notebook(), "execution_count", None):
             raise NotImplementedError  # IPython then goes on to `_repr_html_`
 
     def _repr_html_(self) -> str:
-        styles = [
-            f"padding: 0.2em 0.6em; text-align: {'right' if right else 'left'}"
-            for right in self._numeric()
-        ]
+        styles = [f"padding: 0.2em 0.6em; text-align: {side}" for side in self._sides()]
 
-        def line(tag: str, row: tuple[Any, ...]) -> str:
+        def line(tag: str, row: tuple[object, ...]) -> str:
             cells = "".join(
                 f'<{tag} style="{style}">{html.escape(_text(value))}</{tag}>'
                 for style, value in zip(styles, row, strict=True)

@@ -1,8 +1,8 @@
 """Checking a simulator's arguments, before the slow build begins."""
 
 import math
+import re
 from dataclasses import dataclass
-from typing import Any
 
 import nengo
 import numpy as np
@@ -12,6 +12,7 @@ from nengo.utils.numpy import maxint
 from nengo_dl._support.checks import positive, whole_number
 from nengo_dl._support.messages import warn
 from nengo_dl.config import Settings
+from nengo_dl.engines.graph import backends
 
 _ENGINES = (None, "native", "graph")
 
@@ -28,7 +29,13 @@ class Options:
 
     @classmethod
     def checked(
-        cls, network: Any, seed: Any, batch: Any, unroll: Any, device: Any, engine: Any
+        cls,
+        network: object,
+        seed: object,
+        batch: object,
+        unroll: object,
+        device: str | None,
+        engine: str | None,
     ) -> "Options":
         """The options, or an error for the first that is wrong."""
         if seed is None:
@@ -49,7 +56,22 @@ class Options:
         return cls(checked_seed(seed, "Simulator.seed"), batch, unroll, device, engine)
 
 
-def checked_seed(seed: Any, argument: str) -> int:
+def present(device: str | None) -> str | None:
+    """The device, or None for a GPU on a machine that has none."""
+    if (
+        device is not None
+        and re.search(r"\bgpu\b", device, re.I)
+        and not backends.has_gpu()
+    ):
+        warn(
+            f"The device {device!r} was asked for, but Keras finds no GPU on this "
+            "machine, so the simulator runs on the CPU."
+        )
+        return None
+    return device
+
+
+def checked_seed(seed: object, argument: str) -> int:
     """A seed that NumPy takes."""
     seed = whole_number(seed, argument, 0)
     if seed >= 2**32:
@@ -57,7 +79,9 @@ def checked_seed(seed: Any, argument: str) -> int:
     return seed
 
 
-def check_network(network: Any, model: Any, dt: Any, caller: str = "Simulator") -> None:
+def check_network(
+    network: object, model: object, dt: object, caller: str = "Simulator"
+) -> None:
     """Refuse what cannot be built."""
     if not isinstance(model, nengo.builder.Model | None):
         raise ValidationError(
@@ -85,9 +109,10 @@ def check_precision(settings: Settings) -> None:
         )
 
 
-def steps_in(seconds: Any, dt: float) -> int:
+def steps_in(seconds: float, dt: float) -> int:
     """The steps in a length of time, with a warning if there are none."""
-    if not (np.ndim(seconds) == 0 and np.isreal(seconds) and 0 <= seconds < math.inf):
+    number = np.ndim(seconds) == 0 and np.asarray(seconds).dtype.kind in "biuf"
+    if not (number and 0 <= seconds < math.inf):
         raise ValidationError(
             f"Must be positive and finite (got {seconds!r}).", attr="time_in_seconds"
         )

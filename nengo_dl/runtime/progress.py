@@ -1,15 +1,17 @@
 """Progress bars for building and running, in a terminal and in Jupyter."""
 
-import html
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 import nengo
 from nengo.exceptions import ValidationError
 from nengo.utils.progress import Progress, ProgressBar
 
 from nengo_dl.tables import notebook
+
+if TYPE_CHECKING:
+    import progressbar
 
 #: What users may give as ``progress_bar``.
 ProgressChoice = bool | ProgressBar | None
@@ -18,11 +20,11 @@ ProgressChoice = bool | ProgressBar | None
 INTERVAL = 0.2
 
 
-class TerminalBar(ProgressBar):
-    """One line on standard output, redrawn in place."""
+class LineBar(ProgressBar):
+    """One line on standard output, which a terminal and Jupyter redraw in place."""
 
     def __init__(self) -> None:
-        self._bar: Any = None
+        self._bar: progressbar.ProgressBar | None = None
 
     def update(self, progress: Progress) -> None:
         if self._bar is None:
@@ -30,36 +32,16 @@ class TerminalBar(ProgressBar):
                 return
             import progressbar
 
-            widgets = [f"{progress.name_during} ", progressbar.Percentage(), " "]
             self._bar = progressbar.ProgressBar(
-                max_value=1000,
-                widgets=[*widgets, progressbar.Bar(), " ", progressbar.ETA()],
+                max_value=progress.max_steps,
+                max_error=False,
+                prefix=f"{progress.name_during} ",
                 fd=sys.stdout,
-            ).start()
-        self._bar.update(int(1000 * progress.progress), force=True)
+                line_breaks=False,
+            )
+        self._bar.update(progress.n_steps, force=True)
         if progress.finished:
             self._bar.finish(dirty=not progress.success)
-
-
-class NotebookBar(ProgressBar):
-    """One output of a Jupyter cell, redrawn in place."""
-
-    def __init__(self) -> None:
-        self._handle: Any = None
-
-    def update(self, progress: Progress) -> None:
-        from IPython.display import display
-
-        text = f"{progress.progress:.0%} in {progress.elapsed_seconds():.1f} s"
-        bundle = {
-            "text/plain": f"{progress.name_during} {text}",
-            "text/html": f"{html.escape(progress.name_during)} "
-            f'<progress value="{progress.progress:.3f}"></progress> {text}',
-        }
-        if self._handle is not None:
-            self._handle.update(bundle, raw=True)
-        elif not progress.finished:
-            self._handle = display(bundle, raw=True, display_id=True)
 
 
 class Tracker(Progress):
@@ -77,7 +59,7 @@ class Tracker(Progress):
             self._bar.update(self)
             self._drawn = time.monotonic()
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
         # Nengo's builder enters and leaves too: the bar ends at the first exit.
         bar, self._bar = self._bar, None
@@ -89,9 +71,8 @@ class Tracker(Progress):
 def _default_bar() -> ProgressBar | None:
     if nengo.rc["progress"]["progress_bar"].lower() in ("false", "none", "off", "no"):
         return None
-    if notebook() is not None:
-        return NotebookBar()
-    return TerminalBar() if sys.stdout is not None and sys.stdout.isatty() else None
+    seen = notebook() is not None or (sys.stdout is not None and sys.stdout.isatty())
+    return LineBar() if seen else None
 
 
 def _choose(progress_bar: ProgressChoice) -> ProgressBar | None:

@@ -12,11 +12,13 @@ from nengo_dl._support.arrays import free_memory
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan import Circuit, Plan, kinds, make_plan
 from nengo_dl.plan.circuit import Output, Parameter
+from nengo_dl.runtime.options import present
 from nengo_dl.runtime.signals import Signals
 from nengo_dl.storage.store import Store
 
 if TYPE_CHECKING:
     from nengo_dl.tensor_graph import TensorGraph
+    from nengo_dl.training.trainer import Trainer
 
 
 def _check_batch(plan: Plan, batch: int) -> None:
@@ -54,9 +56,11 @@ class Simulation:
         self.model, self.network = model, model.toplevel
         self.circuit, self.settings = circuit, circuit.settings
         self.seed = seed
+        #: A seed that waits for ``reset``.
+        self.next_seed: int | None = None
         self.minibatch_size = minibatch_size or 1
         self.batched = minibatch_size is not None
-        self.unroll, self.device, self.engine = unroll, device, engine
+        self.unroll, self.device, self.engine = unroll, present(device), engine
         self.plan = make_plan(circuit)
         _check_batch(self.plan, self.minibatch_size)
         self.hosts = Hosts(self.plan, seed)
@@ -66,7 +70,7 @@ class Simulation:
         self.signals = Signals(
             model, self.plan, self.store, self.hosts, self.batched, self._catch_up
         )
-        self.trainer: Any = None
+        self.trainer: Trainer | None = None
         self._graph: TensorGraph | None = None
         self._parameters = {(p.owner, p.attribute): p for p in circuit.parameters}
         self._names = {p.owner: p.name for p in circuit.inputs}
@@ -151,6 +155,8 @@ class Simulation:
 
     def reset(self, parameters: bool, processes: bool) -> None:
         """Go back to the initial state at time 0, and perhaps start these again too."""
+        if self.next_seed is not None:
+            self.seed, self.next_seed = self.next_seed, None
         self.hosts.forget()
         if processes:
             self.hosts.reset(self.seed)

@@ -79,7 +79,7 @@ class Stepper:
         self.recording.catch_up = lambda: None
 
     def run(
-        self, n_steps: int, data: object, bar: ProgressChoice, stateful: bool
+        self, n_steps: int | None, data: object, bar: ProgressChoice, stateful: bool
     ) -> None:
         """Run and record ``n_steps``."""
         simulation, arrays = self.simulation, _NO_DATA

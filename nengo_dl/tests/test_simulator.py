@@ -210,7 +210,7 @@ def test_data_may_come_in_any_ordinary_form(form):
         ("minibatch_size", 2.5),
         ("unroll_simulation", 0),
         ("engine", "fast"),
-        ("device", "/gpu:99"),
+        ("device", "/tpu:99"),
         ("network", "net.py"),
     ],
 )

@@ -55,3 +55,8 @@ def test_in_jupyter_the_plan_shows_once_as_a_table_wherever_explain_is_called():
     for cell in book.cells[1:]:
         (output,) = cell.outputs
         assert "<table>" in output.data["text/html"]
+
+
+def test_wide_characters_keep_the_columns_straight_and_markup_stays_text():
+    table = Table("", ["name", "n"], [["神経", 1], ["[red]", 2]])
+    assert str(table).splitlines()[-2:] == ["神経   1", "[red]  2"]

@@ -55,7 +55,7 @@ def test_quick_work_draws_no_bar(monkeypatch):
     assert sys.stdout.getvalue() == ""
 
 
-def test_in_jupyter_one_output_is_updated_in_place(tmp_path):
+def test_in_jupyter_one_line_is_updated_in_place(tmp_path):
     import nbclient
     import nbformat
 
@@ -68,8 +68,8 @@ with progress.progress(True, "<Counting>", 4) as tracker:
 """
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     nbclient.execute(notebook, kernel_name="python3")
-    (output,) = notebook.cells[0].outputs
-    assert output.data["text/html"].startswith('&lt;Counting&gt; <progress value="1.0')
+    text = "".join(output.text for output in notebook.cells[0].outputs)
+    assert "\n" not in text.strip() and "100%" in text.split("\r")[-1]
 
 
 @pytest.mark.usefixtures("always_due")

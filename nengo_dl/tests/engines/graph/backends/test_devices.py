@@ -15,7 +15,7 @@ def test_a_device_may_be_spelled_as_in_keras_or_tensorflow(name):
     assert backends.find_device(name) == "cpu:0"
 
 
-@pytest.mark.parametrize("name", ["/gpu:99", "/cpu:7", "the fast one"])
+@pytest.mark.parametrize("name", ["/tpu:99", "/cpu:7", "the fast one"])
 def test_a_missing_device_is_refused_with_a_list_of_those_there_are(name):
     with pytest.raises(ValidationError, match=r"devices, \[.*'cpu:0'.*\], got"):
         simulator(nengo.Network(), device=name)
