@@ -772,7 +772,11 @@ class Simulator:
         """
         include_state = _state_option(include_state, include_non_trainable)
         with self._changing("load parameters") as simulation:
-            parameters.load_params(simulation, path, include_state)
+            other = parameters.load_params(simulation, path, include_state)
+        if other is not None:
+            scopes = self._scopes
+            self._open(other, self._recording)
+            self._scopes = scopes
 
     def list_params(self) -> Table:
         """Which array of a parameter file belongs to which object."""

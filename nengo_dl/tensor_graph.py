@@ -13,11 +13,16 @@ from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.inputs import batch_and_length, check_shapes, placeholder
 from nengo_dl.engines.graph.simulation import GraphSimulation
 from nengo_dl.hosts import Hosts
-from nengo_dl.plan.plan import Plan
-from nengo_dl.storage import keras_files
+from nengo_dl.plan import Plan, make_plan
+from nengo_dl.storage.circuit_format import read_circuit, write_circuit
+from nengo_dl.storage.contents import Contents
+from nengo_dl.storage.keras_files import KerasGroup, read_group, refresh
+from nengo_dl.storage.reading import Loaded
 from nengo_dl.storage.store import Store
 
 __all__ = ["TensorGraph"]
+
+_CONFIG = ("minibatch_size", "seed", "unroll", "stateless", "name", "trainable")
 
 
 @keras.saving.register_keras_serializable(package="nengo_dl")
@@ -235,22 +240,40 @@ class TensorGraph(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         """What rebuilds the layer: the built operators, and never the plan."""
-        return keras_files.graph_config(self)
+        circuit = write_circuit(self.plan.circuit, self.name)
+        return {"circuit": circuit, **{key: getattr(self, key) for key in _CONFIG}}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "TensorGraph":
         """Plan the stored operators again."""
-        graph = cls(**keras_files.graph_arguments(config))
+        plan = make_plan(read_circuit(config["circuit"]))
+        keywords = {key: config[key] for key in _CONFIG}
+        graph = cls(plan, Hosts(plan, config["seed"]), **keywords)
         graph.ensure_built()
         return graph
 
-    def save_own_variables(self, store: Any) -> None:
-        """Write the parameters by name, so that they load at any minibatch size."""
-        self.ensure_built()
-        self.settle()
-        keras_files.save_variables(self, store)
+    def save_own_variables(self, store: KerasGroup) -> None:
+        """
+        Write the parameters by name, so that they load at any minibatch size.
 
-    def load_own_variables(self, store: Any) -> None:
+        The weights of Keras layers are among them. Keras saves those as well, but finds
+        its copies by their place in a model, and ``load_params`` has no model.
+        """
+        for name, array in self._contents().arrays(self.store).items():
+            store[name] = array
+
+    def load_own_variables(self, store: KerasGroup) -> None:
         """Read what `save_own_variables` wrote."""
-        keras_files.load_variables(self, store)
-        self.settle(shift=False)
+        self.take(read_group(store, self.name, self._contents(), self.minibatch_size))
+
+    def take(self, loaded: Loaded) -> bool:
+        """Put a file's parameters into effect. Returns whether traces are now stale."""
+        new_start = loaded.assign(self.store)
+        if stale := refresh(self.keras_layers) or new_start:
+            self.core.forget_programs()
+        return stale
+
+    def _contents(self) -> Contents:
+        self.ensure_built()
+        self.store.on_demand()
+        return Contents.of(self.plan, self.layer_of)

@@ -77,6 +77,7 @@ class Draw:
     place: str
     origin: Parameter
     arrays: tuple[Drawn, ...]
+    owner: Any = None
 
     def parameters(self) -> Iterator[Parameter]:
         """All that changes when another draw is loaded."""

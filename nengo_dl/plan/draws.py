@@ -35,13 +35,23 @@ def _is_random(values: np.ndarray, *sources: object) -> bool:
     return any(isinstance(s, Distribution) and type(s) is not Choice for s in sources)
 
 
-def origin_of(ensemble: nengo.Ensemble, seed: int) -> np.ndarray:
-    """A checksum of all that decides an ensemble's draw, as bytes in floats."""
+def _origin(ensemble: nengo.Ensemble, seed: int) -> np.ndarray:
+    """A checksum of all that decides an ensemble's draw."""
     checksum = int(seed)
     for name in _GIVEN:
         if isinstance(given := getattr(ensemble, name), np.ndarray):
             checksum = zlib.crc32(np.ascontiguousarray(given, "<f4").data, checksum)
-    return np.array(list(checksum.to_bytes(4, "big")), float)
+    return origin_bytes(checksum)
+
+
+def origin_bytes(number: int) -> np.ndarray:
+    """A 32-bit number in a form that every dtype holds exactly."""
+    return np.array(list(number.to_bytes(4, "big")), float)
+
+
+def origin_number(origin: np.ndarray) -> int:
+    """The inverse of `origin_bytes`."""
+    return int.from_bytes(origin.astype(np.uint8).tobytes(), "big")
 
 
 def probe_connections(model: Model) -> dict[Any, list[nengo.Connection]]:
@@ -84,13 +94,13 @@ class DrawFinder:
         )
 
     def _draw(self, ensemble: nengo.Ensemble, place: str) -> Draw:
-        origin = Signal(origin_of(ensemble, self._model.seeds[ensemble]), name=place)
+        origin = Signal(_origin(ensemble, self._model.seeds[ensemble]), name=place)
         arrays = (
             *self._gain(ensemble, place),
             *self._initial_state(ensemble, place),
             *self._decoders(ensemble, place),
         )
-        return Draw(place, _constant(f"{place}.origin", origin), arrays)
+        return Draw(place, _constant(f"{place}.origin", origin), arrays, ensemble)
 
     def _gain(self, ensemble: nengo.Ensemble, place: str) -> Iterator[Drawn]:
         gain = self._model.params[ensemble].gain
@@ -135,10 +145,10 @@ class DrawFinder:
     def _decoders(self, ensemble: nengo.Ensemble, place: str) -> Iterator[Drawn]:
         for i, conn in enumerate(self._probes.get(ensemble, ())):
             signal = self._model.sig[conn]["weights"]
-            yield Drawn(_constant(f"{place}.decoders[{i}]", signal), recipe_of(conn))
+            yield Drawn(_constant(f"{place}.decoders[{i}]", signal), _recipe(conn))
 
 
-def recipe_of(conn: nengo.Connection) -> str:
+def _recipe(conn: nengo.Connection) -> str:
     """What a probe's decoders were solved for. Rates and spikes share decoders."""
     ensemble, given = conn.pre_obj, isinstance(conn.solver, nengo.solvers.NoSolver)
     dimensions = np.atleast_1d(np.arange(ensemble.dimensions)[conn.pre_slice]).tolist()

@@ -5,6 +5,8 @@ from typing import Any
 
 import nengo
 import numpy as np
+from nengo.builder import Signal
+from nengo.builder.ensemble import BuiltEnsemble
 from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 from nengo.solvers import NoSolver
@@ -12,7 +14,7 @@ from nengo.solvers import NoSolver
 from nengo_dl._support.frozen_objects import replaced
 from nengo_dl._support.messages import warn
 from nengo_dl.nir_neurons import NirLIF
-from nengo_dl.plan import loihi_weights
+from nengo_dl.plan import draws, loihi_weights
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.runtime.network_copy import copy_network
 from nengo_dl.runtime.simulation import Simulation
@@ -66,6 +68,8 @@ def freeze_params(simulation: Simulation, objs: Any) -> None:
     for obj, keywords in _keywords(simulation, objects).items():
         for name, value in keywords.items():
             setattr(obj, name, value)
+        if isinstance(obj, nengo.Ensemble) and not simulation.model.seeded[obj]:
+            obj.seed = simulation.model.seeds[obj]  # It decides the initial state.
 
 
 def frozen_copy(simulation: Simulation) -> tuple[nengo.Network, dict[Any, Any]]:
@@ -103,24 +107,50 @@ def _members(simulation: Simulation, network: nengo.Network) -> list[Any]:
 
 def _keywords(simulation: Simulation, objects: list[Any]) -> dict[Any, Keywords]:
     values = _current(simulation, set(objects))
-    # A probe's decoders stay as built. Solved again, they would fit the new neurons.
+    drawn, model = _drawn(simulation), simulation.model
+    # A probe's decoders stay as they are. Solved again, they would fit the new neurons.
     probe_decoders = {
-        conn.post_obj: built.weights
-        for conn, built in simulation.model.params.items()
-        if isinstance(conn, nengo.Connection) and isinstance(conn.post_obj, nengo.Probe)
+        conn.post_obj: drawn.get(model.sig[conn]["weights"], model.params[conn].weights)
+        for conns in draws.probe_connections(model).values()
+        for conn in conns
     }
+    for draw in simulation.circuit.draws:
+        for array in draw.arrays:
+            if array.recipe == draws.GAIN and array.parameter.signal in drawn:
+                values.setdefault(draw.owner, {})["gain"] = drawn[
+                    array.parameter.signal
+                ]
     keywords: dict[Any, Keywords] = {}
     for obj in objects:
         if isinstance(obj, nengo.Connection):
             keywords[obj] = _connection(simulation, obj, values.get(obj, {}))
         elif isinstance(obj, nengo.Ensemble) and not _is_direct(obj):
             built = simulation.model.params[obj]
-            keywords[obj] = _ensemble(obj, built, values.get(obj, {}))
+            keywords[obj] = ensemble_keywords(obj, built, values.get(obj, {}))
+            starts = simulation.circuit.starts
+            if state := {
+                key: drawn[starts[signal].signal]
+                for key, signal in model.sig[obj.neurons].items()
+                if signal in starts and starts[signal].signal in drawn
+            }:
+                kind = keywords[obj].get("neuron_type", obj.neuron_type)
+                keywords[obj]["neuron_type"] = _starting_at(kind, state)
         elif probe_decoders.get(obj) is not None:
             keywords[obj] = {"solver": NoSolver(probe_decoders[obj].T)}
         else:
             keywords[obj] = {}
     return keywords
+
+
+def _drawn(simulation: Simulation) -> dict[Signal, np.ndarray]:
+    """By their signals, the drawn arrays that a file has replaced."""
+    parameters = [a.parameter for d in simulation.circuit.draws for a in d.arrays]
+    pairs = zip(parameters, simulation.store.get_many(parameters), strict=True)
+    return {
+        parameter.signal: np.array(value)
+        for parameter, value in pairs
+        if not np.array_equal(value, parameter.built.astype(value.dtype))
+    }
 
 
 def _current(simulation: Simulation, owners: set[Any]) -> dict[Any, Keywords]:
@@ -148,9 +178,13 @@ def _current(simulation: Simulation, owners: set[Any]) -> dict[Any, Keywords]:
     return values
 
 
-def _ensemble(ensemble: nengo.Ensemble, built: Any, values: Keywords) -> Keywords:
-    # The gain stays as built, since connections into the neurons are multiplied by it.
-    gain = built.gain[:, None].astype(np.float64)
+def ensemble_keywords(
+    ensemble: nengo.Ensemble, built: BuiltEnsemble, values: Keywords
+) -> Keywords:
+    """Keywords for an ensemble as ``built``, but with these arrays by attribute."""
+    # Training leaves the gain, by which connections into the neurons are multiplied.
+    own_gain = np.array(values.get("gain", built.gain))
+    gain = own_gain[:, None].astype(np.float64)
     scaled = values.get("scaled_encoders", built.scaled_encoders) * ensemble.radius
     if np.any((gain == 0) & (scaled != 0)):
         raise ValidationError(
@@ -159,7 +193,7 @@ def _ensemble(ensemble: nengo.Ensemble, built: Any, values: Keywords) -> Keyword
             attr="Ensemble.gain",
         )
     keywords = {
-        "gain": np.array(built.gain),
+        "gain": own_gain,
         "encoders": np.divide(
             scaled, gain, out=built.encoders.astype(np.float64), where=gain != 0
         ),
@@ -217,6 +251,14 @@ def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
 def _tau(values: Keywords) -> float | np.ndarray:
     tau = np.exp(values["log_tau"], dtype=float)
     return tau.item() if tau.size == 1 else tau
+
+
+def _starting_at(neuron_type: Any, state: Keywords) -> Any:
+    own = {key: value for key, value in state.items() if key in neuron_type.state}
+    changes = {"initial_state": {**(neuron_type.initial_state or {}), **own}}
+    if hasattr(neuron_type, "base_type"):
+        changes["base_type"] = _starting_at(neuron_type.base_type, state)
+    return replaced(neuron_type, **changes)
 
 
 def _with_tau_rc(neuron_type: Any, tau_rc: float | np.ndarray) -> Any:

@@ -6,20 +6,19 @@ from typing import Any
 import nengo
 import numpy as np
 
-from nengo_dl.plan.circuit import Parameter
+from nengo_dl._support import marks
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.archive import Archive
-from nengo_dl.storage.old_format import Half, Layer, from_old_archive
+from nengo_dl.storage.contents import Contents
+from nengo_dl.storage.old_format import Half, OldLayer, from_old_archive
 from nengo_dl.storage.params_format import Field
 
 
 def read_old(
-    simulation: Simulation,
-    archive: Archive,
-    parameters: dict[Field, Parameter],
-    variables: dict[Field, Any],
+    simulation: Simulation, archive: Archive, contents: Contents
 ) -> dict[Field, np.ndarray]:
     """The values in an old file, which was saved with the same trainable settings."""
+    parameters, variables = contents.parameters, contents.weights
     connections = [
         c for c in simulation.model.params if isinstance(c, nengo.Connection)
     ]
@@ -38,7 +37,7 @@ def read_old(
 
     def half(trainable: bool) -> Half:
         layers = [
-            Layer(
+            OldLayer(
                 place,
                 tuple(
                     f
@@ -49,9 +48,23 @@ def read_old(
             )
             for place, fields in weights.items()
         ]
-        return Half([f for f, p in stored.items() if p.trainable == trainable], layers)
+        fields = {f: p.owner for f, p in stored.items() if p.trainable == trainable}
+        gains = {
+            field: float(simulation.model.params[conn.post_obj.ensemble].gain[0])
+            for field, conn in fields.items()
+            if trainable and _is_converted_bias(conn)
+        }
+        return Half(list(fields), layers, gains)
 
     return from_old_archive(archive, half(True), half(False), simulation.minibatch_size)
+
+
+def _is_converted_bias(owner: object) -> bool:
+    return (
+        isinstance(owner, nengo.Connection)
+        and marks.is_internal(owner.pre_obj)
+        and isinstance(owner.post_obj, nengo.ensemble.Neurons)
+    )
 
 
 def _upstream(

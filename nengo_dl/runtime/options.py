@@ -26,6 +26,8 @@ class Options:
     unroll: int
     device: str | None
     engine: str | None
+    #: False if ``seed`` was drawn at random.
+    seed_given: bool
 
     @classmethod
     def checked(
@@ -38,8 +40,9 @@ class Options:
         engine: str | None,
     ) -> "Options":
         """The options, or an error for the first that is wrong."""
+        base = getattr(network, "seed", None)
+        given = seed is not None or base is not None
         if seed is None:
-            base = getattr(network, "seed", None)
             seed = np.random.randint(maxint) if base is None else base + 1
         if batch is not None:
             batch = whole_number(batch, "Simulator.minibatch_size", 1)
@@ -53,7 +56,8 @@ class Options:
                 f"must be one of {_ENGINES}, got {engine!r}.", attr="Simulator.engine"
             )
         unroll = whole_number(unroll, "Simulator.unroll_simulation", 1)
-        return cls(checked_seed(seed, "Simulator.seed"), batch, unroll, device, engine)
+        seed = checked_seed(seed, "Simulator.seed")
+        return cls(seed, batch, unroll, device, engine, given)
 
 
 def present(device: str | None) -> str | None:

@@ -1,99 +1,145 @@
 """Saves, loads and lists a simulator's parameters, by the object that owns each."""
 
 import errno
+import os
 from pathlib import Path
-from typing import Any
 
-import nengo
 import numpy as np
-from nengo.ensemble import Neurons
-from nengo.exceptions import SimulationError
+from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.messages import warn
 from nengo_dl.models import registry
+from nengo_dl.runtime import process_state, redrawing, rewiring
 from nengo_dl.runtime.old_parameters import read_old
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage import old_format
 from nengo_dl.storage.archive import Archive, open_archive, refusal
 from nengo_dl.storage.atomic import as_path, replacing
-from nengo_dl.storage.fields import layer_fields, parameter_fields, worth_saving
-from nengo_dl.storage.params_format import (
-    STATE,
-    Field,
-    from_archive,
-    read_header,
-    to_arrays,
-)
+from nengo_dl.storage.contents import Contents
+from nengo_dl.storage.params_format import PROCESSES, Header
+from nengo_dl.storage.reading import Loaded, Reading
 from nengo_dl.tables import Table
 
 
-def save_params(simulation: Simulation, path: Any, include_state: bool) -> None:
+def save_params(simulation: Simulation, path: str | Path, include_state: bool) -> None:
     """Write the parameters, and the state if asked, to ``path`` with ``.npz``."""
-    path = as_path(path, "Simulator.save_params.path")
-    if path.suffix.lower() != ".npz":
-        path = path.with_name(path.name + ".npz")
-    store, values = simulation.store, _nengo_values(simulation)
-    values |= {field: v.numpy() for field, v in _layer_fields(simulation).items()}
-    extra: dict[str, Any] = {"seeds": _seeds(simulation)}
+    file = _file(path, "Simulator.save_params.path")
+    if file.suffix.lower() != ".npz":
+        file = file.with_name(file.name + ".npz")
+    if file.is_dir():
+        raise _folder(file, "Simulator.save_params.path")
+    store, contents = simulation.store, _contents(simulation, include_state)
     if include_state:
-        state = store.get_named_state()
-        values |= {field: state[n] for field, n in _state_fields(simulation).items()}
-        extra |= {"step": int(store.step), "dt": simulation.circuit.dt}
+        time = {"step": int(store.step), "dt": simulation.circuit.dt}
+        arrays = contents.arrays(store, **time)
+        arrays[PROCESSES] = process_state.to_array(simulation)
+    else:
+        arrays = contents.arrays(store)
     if simulation.trainer is not None and not simulation.trainer.chief:
         return
-    arrays: dict[str, Any] = to_arrays(values, **extra)
-    with replacing(path) as staged, staged.open("wb") as stream:
-        np.savez(stream, **arrays)
+    with replacing(file) as staged, staged.open("wb") as stream:
+        np.savez(stream, **arrays)  # type: ignore[arg-type]
 
 
-def load_params(simulation: Simulation, path: Any, include_state: bool) -> None:
-    """Read a file of any kind that we know. Nothing changes unless all of it fits."""
-    parameters, variables = parameter_fields(simulation.plan), _layer_fields(simulation)
-    state = _state_fields(simulation) if include_state else {}
-    with open_archive(_find(as_path(path, "Simulator.load_params.path"))) as archive:
-        old = old_format.is_old(archive)
-        header: dict[str, Any] = (
-            {"seeds": {}, "objects": {}} if old else read_header(archive)
+def load_params(
+    simulation: Simulation, path: str | Path, include_state: bool
+) -> Simulation | None:
+    """
+    Read a file of any kind that we know. Nothing changes unless all of it fits.
+
+    If the file's sparse matrices have their entries in other places, it is loaded into
+    a new simulation, which is returned and must take this one's place.
+    """
+    with open_archive(_find(_file(path, "Simulator.load_params.path"))) as archive:
+        if old_format.is_old(archive):
+            _load_old(simulation, archive, include_state)
+            return None
+        other = _rewired(simulation, archive)
+        _load(other or simulation, archive, include_state)
+        return other
+
+
+def _load_old(simulation: Simulation, archive: Archive, include_state: bool) -> None:
+    if include_state:
+        raise _no_state(archive)
+    contents = _contents(simulation)
+    loaded = Loaded.of(contents, read_old(simulation, archive, contents))
+    loaded.parameters.update(redrawing.from_seeds(simulation, {}, archive.source))
+    _assign(simulation, loaded)
+
+
+def _rewired(simulation: Simulation, archive: Archive) -> Simulation | None:
+    reading = Reading(archive, _contents(simulation))
+    if not (indices := reading.other_indices()):
+        return None
+    if simulation.trainer is not None:
+        raise refusal(
+            archive.source,
+            f"has the sparse weights of {next(iter(indices)).owner} in other places, "
+            "which needs a new Keras model. Load it into a new simulator, before "
+            "compile, fit, predict, evaluate or any use of keras_model.",
         )
-        step = _step(archive, header) if include_state else None
-        if old:
-            values = read_old(simulation, archive, parameters, variables)
-        else:
-            fields = [*parameters, *variables, *state]
-            values = from_archive(archive, header, fields, simulation.minibatch_size)
-        _warn_of_other_seeds(simulation, archive, header["seeds"])
-        _warn_of_other_order([*parameters, *variables], archive, header["objects"])
-        if include_state and header.get("dt", dt := simulation.circuit.dt) != dt:
-            warn(
-                f"{archive.source} has the state of a run at dt={header['dt']}, and "
-                f"this simulator has dt={dt}, so its time and synapses will not match."
-            )
+    weights = {p: reading.entries(p, len(places)) for p, places in indices.items()}
+    return rewiring.rewired(simulation, indices, weights)
+
+
+def _load(simulation: Simulation, archive: Archive, include_state: bool) -> None:
+    reading = Reading(archive, _contents(simulation, include_state))
+    step = _step(simulation, archive, reading.header) if include_state else None
+    noise = process_state.read(simulation, archive) if include_state else None
+    loaded = reading.read(simulation.minibatch_size)
+    values, seeds = loaded.parameters, reading.header["seeds"]
+    values |= redrawing.solve_decoders(simulation, loaded.unsolved, values)
+    if reading.header["version"] == 1:
+        values |= redrawing.from_seeds(simulation, seeds, archive.source)
+    if noise is not None:
+        process_state.resume(simulation, noise)
+    _assign(simulation, loaded)
     if step is not None:
-        simulation.store.set_named_state({name: values[f] for f, name in state.items()})
+        simulation.store.set_named_state(loaded.state())
         simulation.store.step = step
-    simulation.store.set({p: values[f] for f, p in parameters.items() if f in values})
-    for field, variable in variables.items():
-        variable.assign(values[field])
+
+
+def _assign(simulation: Simulation, loaded: Loaded) -> None:
+    if not simulation.has_graph:
+        loaded.assign(simulation.store)
+    elif simulation.graph.take(loaded) and simulation.trainer is not None:
+        simulation.trainer.keras_model.forget_traces()
 
 
 def list_params(simulation: Simulation) -> Table:
     """The arrays that ``save_params`` writes, with the object that owns each."""
-    parameters = parameter_fields(simulation.plan)
-    trains = not simulation.settings.inference_only
+    contents = _contents(simulation)
+    trainable = {field: p.trainable for field, p in contents.parameters.items()}
+    if not simulation.settings.inference_only:
+        trainable |= {field: w.trainable for field, w in contents.weights.items()}
     rows = [
-        (f.name, f.owner, f.shape, parameters[f].trainable, f.per_example)
-        for f in _nengo_values(simulation)
-    ] + [
-        (field.name, field.owner, field.shape, trains and variable.trainable, False)
-        for field, variable in _layer_fields(simulation).items()
+        (f.name, f.owner, f.shape, trainable.get(f, False), f.per_example)
+        for f in contents.values(simulation.store)
     ]
     sizes = [int(np.prod(row[2])) for row in rows]
-    trainable = sum(size for size, row in zip(sizes, rows, strict=True) if row[3])
+    n_trainable = sum(size for size, row in zip(sizes, rows, strict=True) if row[3])
     return Table(
         "Parameters",
         ("name", "object", "shape", "trainable", "learned online"),
         rows,
-        [f"{sum(sizes):,} values, of which {trainable:,} are trainable."],
+        [f"{sum(sizes):,} values, of which {n_trainable:,} are trainable."],
+    )
+
+
+def _file(path: str | Path, argument: str) -> Path:
+    """``Path`` drops a last slash, and so would take a folder for a file beside it."""
+    file = as_path(path, argument)
+    if os.path.basename(path) in ("", ".", ".."):
+        raise _folder(path, argument)
+    return file
+
+
+def _folder(path: str | Path, argument: str) -> ValidationError:
+    return ValidationError(
+        f"expected a file name, got the folder {str(path)!r}. Name a file in it, such "
+        f"as {os.path.join(path, 'params')!r}.",
+        attr=argument,
     )
 
 
@@ -114,90 +160,30 @@ def _find(path: Path) -> Path:
     raise FileNotFoundError(errno.ENOENT, "No parameter file", str(candidates[0]))
 
 
-def _nengo_values(simulation: Simulation) -> dict[Field, np.ndarray]:
-    parameters = parameter_fields(simulation.plan)
-    current = simulation.store.get_many(parameters.values())
-    return {
-        field: value
-        for (field, parameter), value in zip(parameters.items(), current, strict=True)
-        if worth_saving(simulation.plan, parameter, value)
-    }
-
-
-def _layer_fields(simulation: Simulation) -> dict[Field, Any]:
+def _contents(simulation: Simulation, with_state: bool = False) -> Contents:
     # A network without TensorNodes must not pay for importing Keras.
-    if not any(registry.is_tensor_node(op) for op in simulation.circuit.operators):
-        return {}
-    simulation.graph.ensure_built()
-    return layer_fields(simulation.plan, simulation.graph.layer_of)
+    has_layers = any(map(registry.is_tensor_node, simulation.circuit.operators))
+    layer_of = simulation.graph.layer_of if has_layers else {}
+    return Contents.of(simulation.plan, layer_of, with_state)
 
 
-def _state_fields(simulation: Simulation) -> dict[Field, str]:
-    dtype = simulation.settings.dtype
-    return {
-        Field(STATE + name, (int(span.size),), dtype, "state", per_example=True): name
-        for name, span in simulation.plan.named_state.items()
-    }
+def _no_state(archive: Archive) -> SimulationError:
+    return SimulationError(
+        f"{archive.source} has no state that can be read: only this package's "
+        "save_params(include_state=True) writes that. Pass include_state=False. "
+        "Nothing was loaded."
+    )
 
 
-def _step(archive: Archive, header: dict[str, Any]) -> int:
-    step = header.get("step")
-    if step is None:
-        raise SimulationError(
-            f"{archive.source} has no state that can be read: only this package's "
-            "save_params(include_state=True) writes that. Pass include_state=False. "
-            "Nothing was loaded."
-        )
+def _step(simulation: Simulation, archive: Archive, header: Header) -> int:
+    if (step := header.get("step")) is None:
+        raise _no_state(archive)
     if not isinstance(step, int) or not 0 <= step < 2**31:
         raise refusal(archive.source, f"has a damaged step count, {step!r}.")
+    if header.get("dt", dt := simulation.circuit.dt) != dt:
+        raise refusal(
+            archive.source,
+            f"has the state of a run at dt={header['dt']}, and this simulator has "
+            f"dt={dt}. Give it the same dt, or pass include_state=False.",
+        )
     return step
-
-
-def _seeds(simulation: Simulation) -> dict[str, int]:
-    """The seeds of ensembles with random gains or probe decoders, which files omit."""
-    model, seeds = simulation.model, {}
-    for conn in model.params:
-        if not isinstance(conn, nengo.Connection):
-            continue
-        if isinstance(conn.post_obj, nengo.Probe):
-            solved = not isinstance(conn.solver, nengo.solvers.NoSolver)
-            ensemble = conn.pre_obj if solved else None
-        elif isinstance(conn.post_obj, Neurons):
-            ensemble = conn.post_obj.ensemble
-            gain = model.params[ensemble].gain
-            if isinstance(ensemble.gain, np.ndarray) or np.ptp(gain) == 0:
-                continue
-        else:
-            continue
-        is_ensemble = isinstance(ensemble, nengo.Ensemble)
-        if is_ensemble and (bias := simulation.parameter(ensemble, "bias")):
-            seeds[bias.name.removesuffix(".bias")] = int(model.seeds[ensemble])
-    return seeds
-
-
-def _warn_of_other_seeds(
-    simulation: Simulation, archive: Archive, saved: dict[str, int]
-) -> None:
-    ours = _seeds(simulation)
-    other = [place for place, seed in ours.items() if saved.get(place, seed) != seed]
-    if other:
-        warn(
-            f"{archive.source} was saved from a network built with other seeds. Files "
-            "hold neither gains nor the decoders of probes, so probes of, and "
-            f"connections into the neurons of, {', '.join(other[:3])} will differ. "
-            "Give both networks the same seed."
-        )
-
-
-def _warn_of_other_order(
-    fields: list[Field], archive: Archive, saved: dict[str, str]
-) -> None:
-    """Notice labelled objects that have only changed places."""
-    pairs = [(f.owner, str(saved[f.name])) for f in fields if f.name in saved]
-    moved = [p for p in pairs if p[0] != p[1] and "unlabeled" not in "".join(p)]
-    if moved and {ours for ours, _ in moved} == {theirs for _, theirs in moved}:
-        warn(
-            f"{archive.source} was saved from objects made in another order, so "
-            f"{moved[0][0]} gets the parameters of {moved[0][1]}. Files go by order, "
-            "not by label: make the objects in the order that they had."
-        )

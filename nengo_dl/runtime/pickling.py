@@ -17,33 +17,41 @@ from nengo_dl.plan import Circuit, describe
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage import records
-from nengo_dl.storage.params_format import OPTIONAL_STATE
+from nengo_dl.storage.params_format import is_spare_state
 
 _VERSION = 2
 
 
 def capture(simulation: Simulation, recording: Recording) -> dict[str, Any]:
     """Everything needed to go on from here."""
-    store, parameters = simulation.store, simulation.circuit.parameters
-    names = (parameter.name for parameter in parameters)
     return {
         "version": _VERSION,
         "model": simulation.model,
         # The network may have been edited since, so it cannot be described again.
         "circuit": records.to_plain(simulation.circuit),
+        "recorded": recording.arrays(),
+        **progress_of(simulation),
+    }
+
+
+def progress_of(simulation: Simulation) -> dict[str, Any]:
+    """A simulation's options, and where it stands."""
+    store, parameters = simulation.store, simulation.circuit.parameters
+    names = (parameter.name for parameter in parameters)
+    return {
         "options": {
             "seed": simulation.hosts.seed,
             "minibatch_size": simulation.minibatch_size if simulation.batched else None,
             "unroll": simulation.unroll,
             "device": simulation.device,
             "engine": simulation.engine,
+            "seed_given": simulation.seed_given,
         },
         "seed": simulation.seed,
         "parameters": dict(zip(names, store.get_many(parameters), strict=True)),
         "state": store.get_named_state(),
         "step": store.step,
         "processes": simulation.hosts.position(),
-        "recorded": recording.arrays(),
     }
 
 
@@ -58,22 +66,28 @@ def revive(saved: dict[str, Any]) -> tuple[Simulation, Recording]:
         circuit = _circuit_of_version_1(saved["model"], Settings(**saved["settings"]))
     else:
         circuit = records.from_plain(saved["circuit"])
-    simulation = Simulation(saved["model"], circuit, **saved["options"])
-    simulation.seed, store = saved["seed"], simulation.store
-    values, named = saved["parameters"], simulation.plan.named_state
+    simulation = resumed(saved["model"], circuit, saved)
+    recording = Recording(simulation.plan, simulation.minibatch_size)
+    recording.load(saved["recorded"])
+    return simulation, recording
+
+
+def resumed(model: Model, circuit: Circuit, progress: dict[str, Any]) -> Simulation:
+    """A new simulation that stands where `progress_of` saw one."""
+    simulation = Simulation(model, circuit, **progress["options"])
+    simulation.seed, store = progress["seed"], simulation.store
+    values, named = progress["parameters"], simulation.plan.named_state
     store.set({p: values[p.name] for p in circuit.parameters if p.name in values})
     store.set_named_state(
         {
             name: value
-            for name, value in saved["state"].items()
-            if name in named or not name.endswith(OPTIONAL_STATE)
+            for name, value in progress["state"].items()
+            if name in named or not is_spare_state(name)
         }
     )
-    store.step = saved["step"]
-    simulation.hosts.seek(saved["processes"])
-    recording = Recording(simulation.plan, simulation.minibatch_size)
-    recording.load(saved["recorded"])
-    return simulation, recording
+    store.step = progress["step"]
+    simulation.hosts.seek(progress["processes"])
+    return simulation
 
 
 def _circuit_of_version_1(model: Model, settings: Settings) -> Circuit:

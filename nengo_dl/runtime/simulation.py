@@ -52,10 +52,11 @@ class Simulation:
         unroll: int = 1,
         device: str | None = None,
         engine: str | None = None,
+        seed_given: bool = True,
     ) -> None:
         self.model, self.network = model, model.toplevel
         self.circuit, self.settings = circuit, circuit.settings
-        self.seed = seed
+        self.seed, self.seed_given = seed, seed_given
         #: A seed that waits for ``reset``.
         self.next_seed: int | None = None
         self.minibatch_size = minibatch_size or 1
@@ -156,7 +157,7 @@ class Simulation:
     def reset(self, parameters: bool, processes: bool) -> None:
         """Go back to the initial state at time 0, and perhaps start these again too."""
         if self.next_seed is not None:
-            self.seed, self.next_seed = self.next_seed, None
+            self.seed, self.next_seed, self.seed_given = self.next_seed, None, True
         self.hosts.forget()
         if processes:
             self.hosts.reset(self.seed)

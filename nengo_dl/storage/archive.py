@@ -25,6 +25,7 @@ _DAMAGE = (
     OSError,
     RuntimeError,
     SyntaxError,
+    TypeError,
     ValueError,
     zipfile.BadZipFile,
     zlib.error,
@@ -49,7 +50,7 @@ class Archive:
 
     def read(self, name: str, first_only: bool = False) -> np.ndarray:
         """The values of one entry."""
-        with _reading(self.source):
+        with reading(self.source):
             return self.entries[name].read(first_only)
 
 
@@ -59,7 +60,8 @@ def refusal(source: str, problem: str) -> ValidationError:
 
 
 @contextlib.contextmanager
-def _reading(source: str) -> Iterator[None]:
+def reading(source: str) -> Iterator[None]:
+    """Within this, what damaged bytes cause becomes a `refusal`."""
     try:
         yield
     except ValidationError:
@@ -78,7 +80,7 @@ def open_archive(path: Path) -> Iterator[Archive]:
     source = repr(str(path))
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(path.open("rb"))
-        with _reading(source):
+        with reading(source):
             entries = _entries(stream, source, stack)
         yield Archive(source, entries)
 
@@ -129,13 +131,13 @@ def _hdf_entries(
             groups.append(item.parent)
 
     file = stack.enter_context(h5py.File(stream, "r"))
-    if "model_weights" in file:
+    file.visititems(visit)
+    if "model_weights" in file and not groups:
         raise refusal(
             source,
-            "is in Keras' legacy format, whose arrays do not go by Nengo object. Use "
-            "sim.keras_model.load_weights, and end checkpoints' names in .weights.h5.",
+            "is in Keras' legacy format and from the first release, so its arrays do "
+            "not go by Nengo object. Use sim.keras_model.load_weights.",
         )
-    file.visititems(visit)
     if len(groups) != 1:
         raise ValueError(f"this Keras file holds {len(groups)} Nengo networks, not one")
     for name in groups[0]:

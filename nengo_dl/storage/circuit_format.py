@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import Any
 
 import keras
-import numpy as np
 from nengo.builder import Operator, Signal
 from nengo.exceptions import ValidationError
 from nengo.params import FrozenObject
@@ -21,7 +20,7 @@ from nengo.transforms import ChannelShape
 
 from nengo_dl import dists, neurons, nir_neurons  # noqa: F401 (files name their classes)
 from nengo_dl._support import frozen_objects
-from nengo_dl.plan.circuit import Circuit, Input, Parameter
+from nengo_dl.plan.circuit import Circuit, Input, Output
 from nengo_dl.plan.names import unused_name
 from nengo_dl.storage import json_values, records
 from nengo_dl.storage.json_values import Json
@@ -114,15 +113,9 @@ class _Writer:
         self.seen: dict[int, tuple[Any, int]] = {}
 
     def write(self, value: Any) -> Json:
-        if isinstance(value, np.generic):
-            return value.item()
-        if value is None or isinstance(value, (bool, int, float, str)):
-            return value
-        if isinstance(value, list):
-            return [self.write(item) for item in value]
-        for cls, (tag, write) in json_values.WRITERS.items():
-            if isinstance(value, cls) and not _holds_objects(value):
-                return {tag: write(value, self.write)}
+        return json_values.write(value, self.refer)
+
+    def refer(self, value: Any) -> Json:
         if id(value) not in self.seen:
             self.table.append(self.entry(value))
             self.seen[id(value)] = value, len(self.table) - 1
@@ -156,15 +149,11 @@ class _Writer:
         return key
 
 
-def _holds_objects(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.hasobject
-
-
 def _fields(record: Any) -> dict[str, Any]:
     fields = records.stored_fields(record)
     if fields.get("owner") is not None:
-        is_parameter = isinstance(record, Parameter)
-        fields["owner"] = str(record.owner) if is_parameter else record.name
+        is_port = isinstance(record, Input | Output)
+        fields["owner"] = record.name if is_port else str(record.owner)
     return fields
 
 
@@ -232,14 +221,7 @@ class _Reader:
         }
 
     def read(self, value: Json) -> Any:
-        if isinstance(value, list):
-            return [self.read(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        ((tag, body),) = value.items()
-        if tag == "ref":
-            return self.table[body]
-        return json_values.READERS[tag](body, self.read)
+        return json_values.read(value, self.table)
 
     def make(self, entry: Json) -> Any:
         if "signal" in entry:

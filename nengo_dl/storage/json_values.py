@@ -1,7 +1,8 @@
 """JSON forms of arrays, containers and signals. Each is a dict with one tag."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -85,3 +86,36 @@ READERS: dict[str, Callable[[Json, Convert], Any]] = {
     "random": _read_random,
     "sparse": _read_sparse,
 }
+
+
+def write(value: Any, other: Convert | None = None) -> Json:
+    """``value`` as JSON. ``other`` writes what has no form here, at any depth."""
+    inner = partial(write, other=other)
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if isinstance(value, list):
+        return [inner(item) for item in value]
+    for cls, (tag, writer) in WRITERS.items():
+        if isinstance(value, cls) and not _holds_objects(value):
+            return {tag: writer(value, inner)}
+    if other is None:
+        raise TypeError(f"A file cannot hold {value!r}.")
+    return other(value)
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.hasobject
+
+
+def read(value: Json, table: Sequence[Any] = ()) -> Any:
+    """The inverse of `write`. A ``ref`` is an index into ``table``."""
+    if isinstance(value, list):
+        return [read(item, table) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, body),) = value.items()
+    return (
+        table[body] if tag == "ref" else READERS[tag](body, partial(read, table=table))
+    )

@@ -6,13 +6,14 @@ then the frozen ones of each. Within Nengo's groups the order is arbitrary, and 
 parameters may be stacked in one array, so only a shape that is unique identifies one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from nengo.exceptions import SimulationError
 
+from nengo_dl._support.messages import warn
 from nengo_dl.storage.archive import Archive
 from nengo_dl.storage.params_format import Field, cast
 
@@ -23,7 +24,7 @@ _MAX_COPIES, _MAX_ONES = 2**12, 2**25
 
 
 @dataclass(frozen=True)
-class Layer:
+class OldLayer:
     """One Keras layer's weights in a group, and the layers that run before it."""
 
     name: str
@@ -33,10 +34,16 @@ class Layer:
 
 @dataclass(frozen=True)
 class Half:
-    """The trainable arrays of a network, or the frozen ones."""
+    """
+    The trainable arrays of a network, or the frozen ones.
+
+    ``gains`` has the columns of weights that the old Converter may have kept as its
+    ensembles' own biases: as vectors, and multiplied by this gain.
+    """
 
     parameters: Sequence[Field]
-    layers: Sequence[Layer]
+    layers: Sequence[OldLayer]
+    gains: Mapping[Field, float]
 
     @property
     def n_weights(self) -> int:
@@ -66,18 +73,26 @@ def from_old_archive(
         if archive.entries[name].dtype.kind not in "biuf":
             raise _refusal(archive, f"{name} does not hold numbers")
     assigned = {
-        **_by_shape(archive, names[:first], trainable.parameters),
+        **_by_shape(archive, names[:first], trainable),
         **_by_order(archive, names[first:second], trainable.layers),
         **_by_shape(
             archive,
             _without_ones(archive, names[second:third], frozen),
-            frozen.parameters,
+            frozen,
         ),
         **_by_order(archive, names[third:], frozen.layers),
     }
-    return {
-        field: _value(archive, name, field, batch) for field, name in assigned.items()
-    }
+    values = {f: _value(archive, name, f, batch) for f, name in assigned.items()}
+    for field, gain in trainable.gains.items():
+        if gain != 1 and len(archive.entries[assigned[field]].shape) == 1:
+            values[field] = values[field] / gain
+            warn(
+                f"{archive.source} does not say at which firing-rate scale it was "
+                f"saved, on which the bias in {field.owner} depends. It is taken to be "
+                f"{gain:g}, as NengoDL 3.6 did. If it was another, load the file at "
+                "that scale and save it again: the new file serves every scale."
+            )
+    return values
 
 
 def _refusal(archive: Archive, problem: str) -> SimulationError:
@@ -110,13 +125,17 @@ def _without_ones(archive: Archive, names: list[str], frozen: Half) -> list[str]
     return [name for name in names if not is_ones(name)]
 
 
-def _by_shape(
-    archive: Archive, names: list[str], fields: Sequence[Field]
-) -> dict[Field, str]:
+def _by_shape(archive: Archive, names: list[str], half: Half) -> dict[Field, str]:
     assigned: dict[Field, str] = {}
+    fields = half.parameters
     for name in names:
         shape = archive.entries[name].shape
-        fitting = [field for field in fields if _fits(shape, field)]
+        fitting = [
+            field
+            for field in fields
+            if _fits(shape, field)
+            or (field in half.gains and (*shape, 1) == field.shape)
+        ]
         if len(fitting) > 1:
             either = " or ".join(f"{f.name} ({f.owner})" for f in fitting[:2])
             raise _refusal(archive, f"{name}, of shape {shape}, could be {either}")
@@ -138,7 +157,7 @@ def _by_shape(
 
 
 def _by_order(
-    archive: Archive, names: list[str], layers: Sequence[Layer]
+    archive: Archive, names: list[str], layers: Sequence[OldLayer]
 ) -> dict[Field, str]:
     assigned: dict[Field, str] = {}
     waiting = {layer.name: layer for layer in layers if layer.fields}

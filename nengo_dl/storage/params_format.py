@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,14 @@ from nengo_dl._support.messages import listing, warn
 from nengo_dl.storage.archive import HEADER, Archive, refusal
 
 FORMAT = "nengo_dl.params"
-VERSION = 1
+VERSION = 2
 STATE = "state."
+PROCESSES = "processes"
 
-#: Endings of state that a plan may not need, and that is 0 where a file lacks it.
-OPTIONAL_STATE = (".residual", ".faults")
+# Rounding errors, marks of divergence, and the last output of neurons run in Python.
+_SPARE_STATE = re.compile(r"(\.residual|\.finite|ensembles\[\d+\]\.(rate_)?out)$")
+
+Header = dict[str, Any]
 
 _MAX_HEADER_BYTES = 2**26
 
@@ -32,6 +36,7 @@ class Field:
 
     One that is ``per_example`` has a value for each minibatch element, and ``shape``
     is that of one of them. One that is not ``required`` may be absent from a file.
+    No array may hold NaN, and only one that need not be ``finite`` may hold infinity.
     """
 
     name: str
@@ -40,6 +45,18 @@ class Field:
     owner: str
     per_example: bool = False
     required: bool = True
+    finite: bool = True
+
+    def fault(self, value: np.ndarray) -> str | None:
+        """What is in ``value`` that must not be."""
+        if np.isnan(value).any():
+            return "NaN"
+        return "infinity" if self.finite and np.isinf(value).any() else None
+
+
+def is_spare_state(name: str) -> bool:
+    """Whether one plan of a network may keep this state, and another not need it."""
+    return _SPARE_STATE.search(name) is not None
 
 
 def to_arrays(
@@ -48,6 +65,12 @@ def to_arrays(
     """What a file holds. ``extra`` goes into its header."""
     arrays, per_example = {}, []
     for field, value in values.items():
+        if fault := field.fault(value):
+            raise SimulationError(
+                f"Cannot save {field.name} ({field.owner}), which holds {fault}: the "
+                "training or the run has diverged. Nothing was written, so an earlier "
+                "file is as it was. Load that, or reset the simulator."
+            )
         if field.per_example and (value == value[0]).all():
             value = value[0]
         elif field.per_example:
@@ -63,7 +86,7 @@ def to_arrays(
     return {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
 
 
-def read_header(archive: Archive) -> dict[str, Any]:
+def read_header(archive: Archive) -> Header:
     """The header of a file in our format, once its version is known to be readable."""
     entry = archive.entries.get(HEADER)
     header = None
@@ -83,28 +106,61 @@ def read_header(archive: Archive) -> dict[str, Any]:
             f"has no readable {HEADER!r} array, so save_params did not write it. Its "
             f"arrays begin {list(archive.entries)[:3]}.",
         )
-    if header.get("version") != VERSION:
+    if header.get("version") not in (1, VERSION):
         raise refusal(
             archive.source,
             f"is in version {header.get('version')!r} of the format, and this release "
-            f"reads version {VERSION}. Upgrade nengo-dl.",
+            f"reads versions 1 to {VERSION}. Upgrade nengo-dl.",
         )
-    defaults: dict[str, Any] = {"objects": {}, "per_example": [], "seeds": {}}
-    for key, default in defaults.items():
-        if not isinstance(header.get(key, default), type(default)):
+    header = {"per_example": [], **dict.fromkeys(_TABLES, {}), **header}
+    for key, is_entry in _TABLES.items():
+        table = header[key]
+        if not (isinstance(table, dict) and all(map(is_entry, table.values()))):
             raise refusal(archive.source, f"has a damaged {key!r} in its header.")
-    return {**defaults, **header}
+    names = header["per_example"]
+    if not (isinstance(names, list) and all(map(_is_text, names))):
+        raise refusal(archive.source, "has a damaged 'per_example' in its header.")
+    return header
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_seed(value: object) -> bool:
+    return isinstance(value, int) and 0 <= value < 2**32
+
+
+def _is_draw(value: object) -> bool:
+    return (
+        isinstance(value, dict)
+        and _is_seed(value.get("origin"))
+        and isinstance(value.get("recipes"), dict)
+    )
+
+
+_TABLES = {
+    "objects": _is_text,
+    "labels": _is_text,
+    "seeds": _is_seed,
+    "draws": _is_draw,
+}
 
 
 def from_archive(
-    archive: Archive, header: Mapping[str, Any], fields: Sequence[Field], batch: int
+    archive: Archive,
+    header: Header,
+    fields: Sequence[Field],
+    batch: int,
+    spare: Collection[str] = (),
 ) -> dict[Field, np.ndarray]:
     """
     The file's value for each field that it has; a leading ``batch`` if per example.
 
-    All names and shapes are checked before any values are read.
+    All names and shapes are checked before any values are read. The file may have the
+    ``spare`` arrays besides.
     """
-    _check_names(archive, header, fields)
+    _check_names(archive, header, fields, spare)
     present = [field for field in fields if field.name in archive.entries]
     rows = {field: _rows(archive, header, field, batch) for field in present}
     values = {}
@@ -125,7 +181,13 @@ def from_archive(
 
 
 def cast(archive: Archive, field: Field, value: np.ndarray) -> np.ndarray:
-    """``value`` in the field's dtype, unless it does not fit in that."""
+    """``value`` in the field's dtype, unless it is too large or is no number."""
+    if fault := field.fault(value):
+        raise refusal(
+            archive.source,
+            f"has {fault} in {field.name} ({field.owner}), where finite numbers are "
+            "needed. It was saved after a run had diverged: load an earlier file.",
+        )
     with np.errstate(over="ignore", invalid="ignore"):
         result = value.astype(field.dtype)
     if (np.isfinite(value) & ~np.isfinite(result)).any():
@@ -138,9 +200,10 @@ def cast(archive: Archive, field: Field, value: np.ndarray) -> np.ndarray:
 
 
 def _check_names(
-    archive: Archive, header: Mapping[str, Any], fields: Sequence[Field]
+    archive: Archive, header: Header, fields: Sequence[Field], spare: Collection[str]
 ) -> None:
-    known = {HEADER, _STRAY, *(field.name for field in fields)}
+    known = {HEADER, PROCESSES, _STRAY, *spare, *(field.name for field in fields)}
+    known |= {name for name in archive.entries if is_spare_state(name)}
     if not any(name.startswith(STATE) for name in known):
         known |= {name for name in archive.entries if name.startswith(STATE)}
     missing = [
@@ -176,9 +239,7 @@ def _check_names(
         )
 
 
-def _rows(
-    archive: Archive, header: Mapping[str, Any], field: Field, batch: int
-) -> int | None:
+def _rows(archive: Archive, header: Header, field: Field, batch: int) -> int | None:
     """Check an entry. Gives its number of copies, or None if it has no such axis."""
     entry = archive.entries[field.name]
     stacked = field.name in header["per_example"] and entry.shape[:1] > (0,)

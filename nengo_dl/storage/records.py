@@ -33,7 +33,7 @@ RECORDS: dict[str, tuple[type, tuple[str, ...]]] = {
         ("name", "signal", "keep_history", "owner", "label", "sample_every"),
     ),
     "Parameter": (Parameter, ("name", "attribute", "signal", "trainable", "owner")),
-    "Draw": (Draw, ("place", "origin", "arrays")),
+    "Draw": (Draw, ("place", "origin", "arrays", "owner")),
     "Drawn": (Drawn, ("parameter", "recipe", "shares")),
     "Share": (Share, ("parameter", "index", "factor")),
 }

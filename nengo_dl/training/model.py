@@ -10,13 +10,14 @@ from keras import ops
 
 from nengo_dl.storage.atomic import replacing
 from nengo_dl.training.objective import Objective
+from nengo_dl.training.positional_files import GraphModel
 
 #: The arguments of ``compile`` that go by probe, in the order that Keras has them.
 BY_PROBE = ("loss", "loss_weights", "metrics", "weighted_metrics")
 
 
 @keras.saving.register_keras_serializable("nengo_dl")
-class SimulatorModel(keras.Model):
+class SimulatorModel(GraphModel):
     """
     The model around a ``TensorGraph``.
 
@@ -50,11 +51,6 @@ class SimulatorModel(keras.Model):
         model = super().from_config(config, custom_objects)
         model.name_outputs()
         return model
-
-    @property
-    def graph(self) -> Any:
-        """The ``TensorGraph``."""
-        return self.layers[-1]
 
     def name_outputs(self) -> None:
         """Keras would name every output after the one layer."""

@@ -33,7 +33,7 @@ class Runner:
     def program(self, step: Step) -> replicas.Program:
         """``step``, compiled anew only if something that it depends on has changed."""
         model = self.model
-        version = [model.run_eagerly, model.jit_asked]
+        version = [model.run_eagerly, model.jit_asked, model.graph.core.revision]
         if step.kind != "predict":
             self.replicas.check(model)
             if model.optimizer is not None and not model.optimizer.built:

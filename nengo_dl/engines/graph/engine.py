@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 
 import numpy as np
 from keras import ops
@@ -30,8 +31,7 @@ class GraphEngine:
         capacity: int,
     ) -> None:
         self._core, self._scope = core, scope
-        self._program = core.program(training=False)
-        self._compute = backends.current().function(self._loop, self._program.whole)
+        self._compile()
         self._length = 1 if core.hosts.roster.in_loop else capacity
         plan, batch = core.plan, core.saved.batch
 
@@ -52,6 +52,12 @@ class GraphEngine:
         self._new: Values = {}
         self.step = self._before = self._handed_back = 0
 
+    def _compile(self) -> None:
+        self._program, self._revision = self._core.program(False), self._core.revision
+        # JAX would find its old trace of a bound method again.
+        loop = partial(self._loop)
+        self._compute = backends.current().function(loop, self._program.whole)
+
     def open(self, before: int, seed: int) -> Window:
         """As in ``Engine``. The seed is in a variable."""
         self._core.store.lend()
@@ -62,6 +68,8 @@ class GraphEngine:
     def advance(self, n_steps: int) -> None:
         """As in ``Engine``."""
         hosts, end = self._core.hosts, self.step + n_steps
+        if self._revision != self._core.revision:
+            self._compile()
         with self._scope():
             while self.step < end:
                 with hosts.undoable(), hosts.reraising():

@@ -69,6 +69,8 @@ class GraphSimulation:
             isinstance(g.kind, Neurons) and g.kind.dynamics.random for g in plan.groups
         )
         self._programs: dict[tuple[Mode, frozenset[str]], GraphProgram] = {}
+        #: Counts the calls of `forget_programs`. What was traced before one is stale.
+        self.revision = 0
 
     @property
     def whole(self) -> bool:
@@ -101,6 +103,10 @@ class GraphSimulation:
                 self.step, mode, frozen, self.unroll
             )
         return self._programs[mode, frozen]
+
+    def forget_programs(self) -> None:
+        """Trace anew, since the initial state or a layer's constants have changed."""
+        self._programs, self.revision = {}, self.revision + 1
 
     def sources(self) -> Values:
         """All that the packed parameters are made from."""

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-import warnings
 import zipfile
 from pathlib import Path
 
@@ -97,6 +96,7 @@ def test_the_listing_names_the_arrays_of_a_file_that_needs_no_pickle(saved):
     assert shapes == {
         "networks[0].ensembles[0].scaled_encoders": (6, 2),
         "networks[0].ensembles[0].bias": (6,),
+        "networks[0].ensembles[0].gain": (6,),
         "connections[0].weights": (),
         "connections[1].weights": (2, 6),
     }
@@ -194,14 +194,6 @@ def test_time_constants_load_where_they_are_tuned_and_warn_elsewhere(tmp_path):
             sim.load_params(tmp_path / "p")
 
 
-def test_probe_decoders_from_another_seed_give_a_warning(tmp_path):
-    with nengo_dl.Simulator(channel(probes=2)) as sim:
-        sim.save_params(tmp_path / "p")
-    with nengo_dl.Simulator(channel(probes=2, seed=4)) as sim:
-        with pytest.warns(UserWarning, match="other seeds"):
-            sim.load_params(tmp_path / "p")
-
-
 def layered(seed):
     with nengo.Network(seed=seed) as net:
         shared = keras.layers.Dense(3)
@@ -267,6 +259,8 @@ def save_other(path, net):
 
 
 OBJECTS = {"connections[1].weights": np.full((2, 6), None)}
+NAN = {"connections[1].weights": np.full((2, 6), np.nan)}
+INFINITE = {"connections[1].weights": np.full((2, 6), -np.inf)}
 HUGE = {"connections[1].weights": np.full((2, 6), 1e300)}
 
 
@@ -278,10 +272,13 @@ HUGE = {"connections[1].weights": np.full((2, 6), 1e300)}
         (lambda p: p.write_text(""), ValueError, "not a parameter file"),
         (lambda p: p.unlink(), FileNotFoundError, "params.npz"),
         (lambda p: np.savez(p, x=[1]), ValueError, "did not write it"),
-        (lambda p: rewrite(p, {"version": 2}), ValueError, "version 2.*Upgrade"),
+        (lambda p: rewrite(p, {"version": 3}), ValueError, "version 3.*Upgrade"),
         (lambda p: rewrite(p, {"objects": 1}), ValueError, "damaged 'objects'"),
         (lambda p: rewrite(p, **OBJECTS), ValueError, "got object"),
         (lambda p: rewrite(p, **HUGE), ValueError, "too large for float32"),
+        (lambda p: rewrite(p, **NAN), ValueError, r"NaN in connections\[1\]"),
+        (lambda p: rewrite(p, **INFINITE), ValueError, "infinity in conn"),
+        (lambda p: rewrite(p, {"draws": {"a": 1}}), ValueError, "damaged 'draws'"),
         (declare_a_terabyte, ValueError, r"connections\[1\].*137438953472"),
         (lambda p: save_other(p, channel(n=7)), ValueError, r"'a'.*\(2, 6\).*\(2, 7\)"),
         (lambda p: save_other(p, learner()), SimulationError, "lacks.*no place.*'a'"),
@@ -352,28 +349,22 @@ def test_a_version_1_file_written_on_numpy_2_0_loads():
         assert_array_equal(sim.data[net.a].bias, file["networks[0].ensembles[0].bias"])
 
 
-def test_objects_that_changed_places_give_a_warning(tmp_path):
-    def pair(*labels):
-        with nengo.Network(seed=0) as net:
-            for label in labels:
-                nengo.Ensemble(4, 1, label=label)
-        return nengo_dl.Simulator(net)
-
-    with pair("a", "b") as sim:
-        sim.save_params(tmp_path / "pair")
-    with pair("b", "a") as sim, pytest.warns(UserWarning, match="'b'.*gets.*'a'"):
-        sim.load_params(tmp_path / "pair")
-    for labels in ("a", "b"), ("b", "c"), (None, None):
-        with pair(*labels) as sim, warnings.catch_warnings(action="error"):
-            sim.load_params(tmp_path / "pair")
-
-
-def test_state_from_another_dt_gives_a_warning(tmp_path):
+def test_state_from_another_dt_is_refused_with_advice_that_works(tmp_path):
     with nengo_dl.Simulator(channel()) as sim:
         sim.save_params(tmp_path / "state", include_state=True)
     with nengo_dl.Simulator(channel(), dt=0.002) as sim:
-        with pytest.warns(UserWarning, match="dt=0.001.*dt=0.002"):
+        with pytest.raises(ValueError, match="dt=0.001.*dt=0.002.*include_state=False"):
             sim.load_params(tmp_path / "state", include_state=True)
+        sim.load_params(tmp_path / "state", include_state=False)
+
+
+@pytest.mark.parametrize("name", ["results/", "results/.", "results.npz"])
+def test_a_folder_is_not_taken_for_a_file(tmp_path, name):
+    (folder := tmp_path / name).mkdir()
+    with nengo_dl.Simulator(channel()) as sim:
+        with pytest.raises(ValidationError, match="got the folder"):
+            sim.save_params(f"{tmp_path}/{name}")
+    assert list(tmp_path.rglob("*")) == [folder]
 
 
 def test_a_save_under_the_name_of_an_older_checkpoint_loads_again(tmp_path):
@@ -392,6 +383,6 @@ def test_a_save_under_the_name_of_an_older_checkpoint_loads_again(tmp_path):
 
 def test_a_legacy_keras_file_is_not_called_damaged(tmp_path):
     with nengo_dl.Simulator(channel()) as sim:
-        sim.keras_model.save(tmp_path / "model.h5")
+        keras.saving.save_model(sim.keras_model, tmp_path / "model.h5")
         with pytest.raises(ValidationError, match="^path: '.*' is in Keras' legacy"):
             sim.load_params(tmp_path / "model.h5")

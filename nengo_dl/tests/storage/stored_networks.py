@@ -1,8 +1,8 @@
 """
 The networks behind the files in ``data/release_*``, and the code that wrote those.
 
-Stored pickles name the classes here, so nothing in this file may change. For a new
-version of a format, add a folder: ``write(folder)``.
+Stored pickles name the classes here, so nothing that is in this file may change. For a
+new version of a format, add a folder: ``write(folder)``.
 """
 
 import pickle
@@ -120,6 +120,20 @@ def settings():
         nengo.Connection(pool, end, synapse=0.003)
         nengo.Probe(end, label="a b")
         net.config[pool.neurons].trainable = False
+    return net
+
+
+def nir_taus():
+    """The first release tuned the synapse and the ``LIF``, but no ``NirLIF``."""
+    each = nengo_dl.NirLIF(np.linspace(0.01, 0.03, 5))
+    net = _pools(nengo_dl.NirLIF(0.01), nengo.LIF(), each, nengo_dl.NirLIF(0.3))
+    with net:
+        nengo_dl.configure_settings(trainable_tau=True)
+        end = nengo.Node(size_in=1)
+        for pool in net.ensembles:
+            nengo.Connection(pool, end)
+        nengo.Probe(end)
+    net.probes.reverse()  # The first one has the loss.
     return net
 
 
@@ -249,11 +263,11 @@ NETWORKS = {
     make.__name__: make
     for make in (
         *(neurons, loihi, learning, filters, settings),
-        *(users, noise, layers, converted),
+        *(users, noise, layers, converted, nir_taus),
     )
 }
 #: Those that are trained first, so that their files have an optimizer's state.
-TRAINED = ("filters", "settings", "layers", "converted")
+TRAINED = ("filters", "settings", "layers", "converted", "nir_taus")
 
 
 def simulator(name):

@@ -40,9 +40,35 @@ def keras_layers():
     return net
 
 
+def conv_hidden(**options):
+    image = keras.Input((5, 5, 1))
+    x = keras.layers.Conv2D(3, 2, activation="relu")(image)
+    x = keras.layers.Dense(7, activation="relu")(keras.layers.Flatten()(x))
+    model = keras.Model(image, keras.layers.Dense(2)(x))
+    converter = nengo_dl.Converter(model, **options)
+    converter.inputs[image].output = lambda t: np.sin(30 * t * np.arange(1, 26)) ** 2
+    return converter.net
+
+
+def test_a_hidden_layers_old_bias_includes_the_firing_rate_scale(tmp_path):
+    with np.load(DATA / "conv_hidden.npz") as file:
+        arrays = [a * (20 if a.shape == (7,) else 1) for a in file.values()]
+    np.savez(tmp_path / "old", *arrays)
+    with nengo_dl.Simulator(net := conv_hidden(scale_firing_rates=20)) as sim:
+        with pytest.warns(UserWarning, match="taken to be 20"):
+            sim.load_params(tmp_path / "old")
+        sim.run_steps(20)
+    expected = np.load(DATA / "conv_hidden.expected.npy")
+    assert_allclose(sim.data[net.probes[0]], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("name", "make"),
-    [("one_ensemble", lambda: chain(9)), ("keras_layers", keras_layers)],
+    [
+        ("one_ensemble", lambda: chain(9)),
+        ("keras_layers", keras_layers),
+        ("conv_hidden", conv_hidden),
+    ],
 )
 def test_an_old_file_with_one_assignment_gives_its_output(name, make):
     net = make()

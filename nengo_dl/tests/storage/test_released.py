@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import nengo_dl
 from nengo_dl.tests.storage import stored_networks as stored
 from nengo_dl.tests.storage.stored_networks import STEPS, X
 
@@ -80,7 +81,38 @@ def test_keras_weights_bring_back_the_state_of_the_optimizer(stem, expected):
         stored.compile_model(model)
         model.optimizer.build(model.trainable_variables)
         model.load_weights(f"{stem}.weights.h5")
-        assert_allclose(stored.train(model), expected["change"], atol=1e-5)
+        if stem.name != "nir_taus":
+            assert_allclose(stored.train(model), expected["change"], atol=1e-5)
+            return
+        change = stored.train(model)
+        old = np.concatenate(
+            [
+                np.repeat(not is_nir_tau(p), p.built.size)
+                for bank in sim.tensor_graph.plan.banks
+                if bank.trainable
+                for p in bank.parameters
+            ]
+        )
+        assert (~old).sum() == 7
+        assert_allclose(change[old], expected["change"], atol=1e-5)
+
+
+def is_nir_tau(parameter):
+    kind = getattr(parameter.owner, "neuron_type", None)
+    return parameter.attribute == "log_tau" and isinstance(kind, nengo_dl.NirLIF)
+
+
+@pytest.mark.parametrize(
+    "stem", cases(["learning"], ["learning", "layers", "nir_taus"])
+)
+def test_a_file_in_keras_legacy_format_gives_its_predictions(stem, expected):
+    with stored.simulator(stem.name) as sim:
+        sim.keras_model.load_weights(f"{stem}.h5")
+        found = stored.predicted(sim.keras_model)
+    assert_allclose(found, expected["predicted"], atol=1e-4)
+    with stored.simulator("converted") as sim:
+        with pytest.raises(ValueError, match="does not fit.*Nothing was loaded"):
+            sim.keras_model.load_weights(f"{stem}.h5")
 
 
 @pytest.mark.parametrize("stem", cases(quick=["converted"], among=stored.TRAINED))
