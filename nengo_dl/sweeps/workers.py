@@ -14,6 +14,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
 import threadpoolctl
 
 from nengo_dl._support.messages import warn
+from nengo_dl.engines.native import crew
 from nengo_dl.sweeps.case import Job, Outcome
 
 Arrivals = Generator[tuple[int, Outcome], None, None]
@@ -61,8 +62,7 @@ def _end_with(parent: int) -> None:
 def _prepare_worker(parent: int, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us on Ctrl-C.
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    allowed = int(os.environ.get("NUMBA_NUM_THREADS") or threads)
-    os.environ["NUMBA_NUM_THREADS"] = str(min(threads, allowed))
+    os.environ[crew.LIMIT] = str(threads)
     for library in threadpoolctl.ThreadpoolController().lib_controllers:
         library.set_num_threads(min(threads, library.num_threads or 1))
     gc.freeze()  # Else each full collection goes through every imported module.
@@ -104,14 +104,13 @@ def _died(error: BaseException) -> Outcome:
 
 
 def _locally(jobs: Mapping[int, Job], workers: int | None) -> Arrivals:
-    import loky
-
-    cores = loky.cpu_count()
-    workers = min(workers or cores, len(jobs))
+    cores = crew.n_cores()
+    workers = min(workers or cores, max(1, len(jobs)))
+    threads = min(max(1, cores // workers), crew.thread_limit() or cores)
     left, suspects = dict(jobs), list[int]()
     while left:
         batch = {i: left[i] for i in suspects or left}
-        with _pool(1 if suspects else workers, max(1, cores // workers)) as pool:
+        with _pool(1 if suspects else workers, threads) as pool:
             lost = yield from _attempt(pool, batch)
         broken = [i for i, error in lost.items() if isinstance(error, BrokenExecutor)]
         for i in lost.keys() - broken:

@@ -8,6 +8,7 @@ import numpy as np
 from nengo.exceptions import BuildError
 from numpy.typing import ArrayLike, DTypeLike
 
+from nengo_dl.engines.native import crew_kernels
 from nengo_dl.engines.native.compiling import Routine, compiled
 from nengo_dl.engines.native.memory import StateLayout, aligned_zeros, padded
 from nengo_dl.expr.llvm import BYTES
@@ -17,8 +18,8 @@ from nengo_dl.plan.plan import Buffer, Group, LinearMap, Plan, Terms
 
 _MAX_OFFSET = 2**31 - 1
 
-# A thread is worth waking for about 0.2 ms of work, counted in values read or written.
-_THREAD_WORK = 2 * 10**6
+# A thread is worth having for about 5 us of work, counted in values read or written.
+_THREAD_WORK = 40_000
 _BITS = (np.arange(256)[:, None] >> np.arange(8)) & 1
 _BIT_TABLE = np.append(np.argsort(1 - _BITS, kind="stable"), _BITS.sum(1)).astype(
     "int32"
@@ -36,9 +37,9 @@ class HostCall:
 
 @dataclass(frozen=True)
 class Segment:
-    """Lists of instructions that may run at once, and the host calls after them."""
+    """Instructions, and the host calls after them."""
 
-    codes: tuple[np.ndarray, ...]
+    code: np.ndarray
     hosts: tuple[HostCall, ...] = ()
 
 
@@ -85,7 +86,9 @@ class Outlet:
 class Assembler:
     """A program in the making, for one plan and one set of parameter values."""
 
-    def __init__(self, plan: Plan, banks: Sequence[np.ndarray], threads: int) -> None:
+    def __init__(
+        self, plan: Plan, banks: Sequence[np.ndarray], threads: Callable[[], int]
+    ) -> None:
         self.plan, self.dt = plan, plan.circuit.dt
         self.dtype = plan.circuit.settings.dtype
         self.lanes = BYTES // np.dtype(self.dtype).itemsize
@@ -96,6 +99,8 @@ class Assembler:
         self.size, self._offsets = state.size, dict(state.offsets)
         self._banks, self._threads = banks, threads
         self.segments: list[Segment] = []
+        #: The most threads that an instruction has work for.
+        self.width = 1
         #: Currents that encoders write in place: where, and what is left to add.
         self.currents: dict[Group, tuple[int, list[Terms]]] = {}
         self.fusions: dict[Group, Fusion] = {}
@@ -152,26 +157,34 @@ class Assembler:
         self.instructions.append([code.address, 2 + len(values), *values])
         self.log.append(self.instructions[-1])
 
-    def take_code(self) -> tuple[np.ndarray, ...]:
-        """The instructions since the last call, as one array, if there are any."""
+    def take_code(self) -> np.ndarray:
+        """The instructions since the last call, as one array."""
         code, self.instructions = as_code(self.instructions), []
-        return (code,) if len(code) else ()
+        return code
 
     def n_parts(self, work: int) -> int:
         """How many threads should share a pass over so many values."""
-        return max(1, min(self._threads, work // _THREAD_WORK))
+        most = work // _THREAD_WORK
+        return 1 if most < 2 else min(most, self._threads())
 
     def side_by_side(self, count: int) -> Iterator[int]:
-        """Count; what is emitted for each number runs in a thread of its own."""
+        """
+        Count; what is emitted for each number may run in a thread of its own.
+
+        Parts must not write to the same place, not even with the spare lanes of a
+        vector, and must give the same bits however many there are.
+        """
         if count == 1:
             yield 0
             return
-        self.segments.append(Segment(self.take_code()))
-        codes: tuple[np.ndarray, ...] = ()
+        outer, self.instructions, parts = self.instructions, [], []
         for i in range(count):
             yield i
-            codes += self.take_code()
-        self.segments.append(Segment(codes))
+            code = self.take_code()
+            parts.append((self.constant(code, np.int64), len(code)))
+        self.instructions, self.width = outer, max(self.width, count)
+        self.emit(crew_kernels.share, count=count, parts=self.constant(parts, np.int64))
+        self.log.pop()  # It has the parts themselves.
 
     def value(self, parameter: Parameter) -> np.ndarray:
         """A parameter's value, flat."""

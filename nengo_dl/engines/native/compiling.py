@@ -6,6 +6,7 @@ arguments are settings, for each value of which it is compiled anew. What varies
 one instruction to the next, it asks the frame for by name.
 """
 
+import ctypes
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
@@ -25,8 +26,11 @@ from nengo_dl.expr.llvm import (
 from nengo_dl.expr.llvm.values import Number
 
 #: The context: the step's number, the batch element, the step within the chunk, the
-#: chunk's length, the steps before the chunk, and the seed.
-STEP, ROW, INDEX, LENGTH, BEFORE, SEED = range(6)
+#: chunk's length, the steps before the chunk, the seed, and the helpers' boxes or 0.
+STEP, ROW, INDEX, LENGTH, BEFORE, SEED, CREW = range(7)
+
+#: How Python calls a routine: with its arguments, the memory and the context.
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
 class Frame(Function):

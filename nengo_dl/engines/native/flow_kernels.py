@@ -2,7 +2,7 @@
 
 from nengo_dl.engines.native.compiling import BEFORE, INDEX, LENGTH, ROW, STEP, Frame
 from nengo_dl.engines.native.matrix_kernels import add_to, find_nonzero
-from nengo_dl.expr.llvm import I64, Type, Value
+from nengo_dl.expr.llvm import I64, Pointer, Type, Value
 from nengo_dl.expr.llvm.jit import without_subnormals
 
 _DOUBLE = Type(True, 64)
@@ -12,11 +12,7 @@ CODE, N_INSTRUCTIONS, STRIDE, FIRST_ROW, END_ROW, FIRST_STEP, N_STEPS = range(7)
 
 
 def loop(f: Frame) -> None:
-    """
-    Run instructions for some batch elements and some steps of a chunk.
-
-    An instruction is its routine's address, its own length, and then the arguments.
-    """
+    """Run instructions for some batch elements and some steps of a chunk."""
     code, length, c = f.constants("code", I64), f.integer("length"), f.context
     stride, *rows = map(f.integer, ("stride", "first_row", "end_row"))
     first, n_steps = f.integer("first_step"), f.integer("n_steps")
@@ -25,10 +21,17 @@ def loop(f: Frame) -> None:
             c[ROW], memory = row, f.m + row * stride
             for step in f.range(first, first + n_steps):
                 c[INDEX], c[STEP] = step - c[BEFORE] - 1, step
-                i = f.cell(0)
-                with f.as_long_as(lambda i=i: i.value < length):  # type: ignore[misc]
-                    line = code + i.value
-                    i.value += line[1] + f.call_at(line[0], line + 2, memory, c)
+                run_instructions(f, code, length, memory, c)
+
+
+def run_instructions(
+    f: Frame, code: Pointer, length: Value, memory: Pointer, context: Pointer
+) -> None:
+    """An instruction is its routine's address, its own length, and the arguments."""
+    i = f.cell(0)
+    with f.as_long_as(lambda: i.value < length):
+        line = code + i.value
+        i.value += line[1] + f.call_at(line[0], line + 2, memory, context)
 
 
 def clock(f: Frame) -> None:

@@ -31,6 +31,10 @@ class _Bound:
     form: kernels.Form
     arguments: dict[str, int]
 
+    def work(self, size: int) -> int:
+        """What so many elements cost, as ``Assembler.n_parts`` counts it."""
+        return size * (1 + len(self.form.formula.nodes) // 8)
+
 
 def prepare(
     asm: Assembler, group: Group, unsafe: Container[Buffer]
@@ -111,7 +115,7 @@ def _bind(
 
 
 def _emit(asm: Assembler, bound: _Bound, size: int) -> None:
-    n_parts = asm.n_parts(8 * size)
+    n_parts = asm.n_parts(bound.work(size))
     length = -(-size // (n_parts * asm.lanes)) * asm.lanes
     for i in asm.side_by_side(n_parts):
         start, stop = i * length, min((i + 1) * length, size)
@@ -126,13 +130,25 @@ def _interleaved(weights: np.ndarray, lanes: int) -> np.ndarray:
     return whole.reshape(len(whole), whole.shape[1] // lanes, lanes).swapaxes(0, 1)
 
 
+def _cuts(starts: np.ndarray, n_parts: int, lanes: int) -> list[int]:
+    """The segments between threads' parts. Each must begin a vector."""
+    aligned = np.flatnonzero(starts[:-1] % lanes == 0)
+    wanted = np.arange(n_parts) * starts[-1] // n_parts
+    nearest = np.abs(starts[aligned] - wanted[:, None]).argmin(axis=1)
+    return [*np.unique(aligned[nearest]), len(starts) - 1]
+
+
 def _emit_fused(asm: Assembler, bound: _Bound, fusion: Fusion, size: int) -> None:
     n_in, n_out, ends = fusion.n_in, fusion.n_out, fusion.ends
     starts = np.append(0, ends)
     # Unused inputs read a zero, unused outputs go nowhere, and one line is to spare.
     table = np.empty((len(starts), 1 + n_in + n_out), np.int64)
     table[:, 0], table[:, 1:] = np.append(ends, size), asm.reserve(1)
-    table[:, 1 + n_in :] = asm.reserve(1)
+    cuts = _cuts(
+        starts, asm.n_parts(bound.work(size) + size * (n_in + n_out)), asm.lanes
+    )
+    for first in cuts[:-1]:  # Threads that write to one place slow each other.
+        table[first:, 1 + n_in :] = asm.reserve(1)
     encoders, decoders = (np.zeros((n, size), asm.dtype) for n in (n_in, n_out))
     for segment, link in fusion.encoders.items():
         block, x = link.block, asm.sources[link.group][link.index]
@@ -152,14 +168,6 @@ def _emit_fused(asm: Assembler, bound: _Bound, fusion: Fusion, size: int) -> Non
     for name, weights in (("encoders", encoders), ("decoders", decoders)):
         if len(weights):
             arguments[name] = asm.constant(_interleaved(weights, asm.lanes))
-    # A thread can begin only with a segment that begins a vector.
-    aligned, n_parts = (
-        np.flatnonzero(starts[:-1] % asm.lanes == 0),
-        asm.n_parts(8 * size),
-    )
-    wanted = np.arange(n_parts) * size // n_parts
-    cuts = [*np.unique(aligned[np.searchsorted(starts[aligned], wanted, "right") - 1])]
-    cuts.append(len(ends))
     for i in asm.side_by_side(len(cuts) - 1):
         part = {"start": starts[cuts[i]], "first": cuts[i], "last": cuts[i + 1]}
         asm.emit(kernels.fused, bound.form, n_in, n_out, **part, **arguments)

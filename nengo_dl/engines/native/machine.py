@@ -11,8 +11,8 @@ from functools import cache, partial
 import numpy as np
 from nengo.builder import Operator
 
-from nengo_dl._support.checks import whole_number
 from nengo_dl.engines.native import compiling, flow_kernels
+from nengo_dl.engines.native.crew import Crew, n_cores, thread_limit
 from nengo_dl.engines.native.memory import StateLayout
 from nengo_dl.engines.native.program import Program
 from nengo_dl.engines.protocol import Window
@@ -25,23 +25,11 @@ from nengo_dl.storage.store import Store
 # A chunk of fewer operations than this is over before threads have woken.
 _THREADED_OPERATIONS = 3 * 10**7
 
-_LOOP = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 3)
-
-
-def n_threads() -> int:
-    """The cores that this process may use, or the user's ``NUMBA_NUM_THREADS``."""
-    if asked := os.environ.get("NUMBA_NUM_THREADS", "").strip():
-        number = int(asked) if asked.isdecimal() else asked
-        return whole_number(number, "NUMBA_NUM_THREADS", 1)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
 
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     """Threads start when first needed. A forked process has none of its parent's."""
-    return ThreadPoolExecutor(max(n_threads(), os.cpu_count() or 1))
+    return ThreadPoolExecutor(max(thread_limit() or 1, os.cpu_count() or 1))
 
 
 def _together(actions: Sequence[Action], step: int) -> None:
@@ -58,11 +46,13 @@ class _Routine:
     def __init__(self, program: Program, code: np.ndarray, rows: range) -> None:
         memory = program.memory
         self._code = code  # The arguments hold only its address.
-        loop = _LOOP(compiling.compiled(flow_kernels.loop, memory.dtype.name).address)
+        loop = compiling.ENTRY(
+            compiling.compiled(flow_kernels.loop, memory.dtype.name).address
+        )
         self._arguments = (ctypes.c_int64 * 7)(
             code.ctypes.data, len(code), memory.shape[1], rows.start, rows.stop, 0, 1
         )
-        self._context = (ctypes.c_int64 * 6)()
+        self._context = (ctypes.c_int64 * 7)()
         addresses = (
             ctypes.addressof(self._arguments),
             memory.ctypes.data,
@@ -74,6 +64,9 @@ class _Routine:
     def prepare(self, before: int, seed: int) -> None:
         self._before = self._context[compiling.BEFORE] = before
         self._context[compiling.SEED] = seed
+
+    def be_helped(self, crew: int) -> None:
+        self._context[compiling.CREW] = crew
 
     def run(self, first: int, n_steps: int = 1) -> None:
         """Take these steps."""
@@ -113,9 +106,14 @@ class Machine:
         self._plan, self._store, self._hosts = plan, store, hosts
         self._batch, self._capacity, self._periods = batch, capacity, periods
         self._operations = batch * sum(map(summary.operations, plan.groups))
-        self._threads = n_threads()
+        self._limit = thread_limit()
         self.step = store.step
         self._load()
+
+    def _threads(self) -> int:
+        """Finding the cores takes an import, which a small network never waits for."""
+        self._limit = self._limit or n_cores()
+        return self._limit
 
     def _load(self) -> None:
         plan, batch, banks = self._plan, self._batch, self._store.borrow_banks()
@@ -126,7 +124,7 @@ class Machine:
             batch,
             self._capacity,
             self._periods,
-            self._threads if batch == 1 else 1,
+            self._threads if batch == 1 else lambda: 1,
         )
         layout = StateLayout(plan)
         self._store.move_state(layout.split(program.memory))
@@ -134,21 +132,22 @@ class Machine:
         noise = {group.kind.operator: array for group, array in program.noise}  # type: ignore[attr-defined]
         self._window = Window(program.feeds, noise, program.records)
         self._segments = [
-            [_Routine(program, code, range(batch)) for code in segment.codes]
+            _Routine(program, segment.code, range(batch))
             for segment in program.segments
         ]
-        self._routines = [routine for some in self._segments for routine in some]
-        # With one routine and no Python, a call takes any number of steps.
-        alone = len(self._segments) == len(self._routines) == 1
-        self._whole = self._routines[0] if alone else None
-        count = min(batch, self._threads) if alone else 0
+        # With no Python, a call takes any number of steps.
+        self._whole = self._segments[0] if len(self._segments) == 1 else None
+        large = self._operations * self._capacity > _THREADED_OPERATIONS
+        count = (
+            min(batch, self._threads()) if self._whole and large and batch > 1 else 0
+        )
         rows = [
             range(i * batch // count, (i + 1) * batch // count) for i in range(count)
         ]
-        self._shares = [
-            _Routine(program, program.segments[0].codes[0], r) for r in rows
-        ]
-        self._routines += self._shares
+        self._shares = [_Routine(program, program.segments[0].code, r) for r in rows]
+        self._routines = self._segments + self._shares
+        dtype, helpers = program.memory.dtype.name, program.width - 1
+        self._crew = Crew(helpers, dtype) if helpers else None
         # Updates come after all of Python's calls, so a fault finds them untouched.
         early = [b for group in plan.groups for b in group.outputs.values()]
         places = [(layout.offsets[b], b.size) for b in early if b in layout.offsets]
@@ -165,13 +164,11 @@ class Machine:
         memory, rows = self._program.memory, range(self._batch)
         self._bound_at = self._hosts.changes
         self._tasks: list[Action | _Visit] = []
-        for routines, segment in zip(
+        for routine, segment in zip(
             self._segments, self._program.segments, strict=True
         ):
-            if len(routines) == 1:
-                self._tasks.append(routines[0].run)
-            elif routines:
-                self._tasks.append(partial(_together, [r.run for r in routines]))
+            if len(segment.code):
+                self._tasks.append(routine.run)
             for host in segment.hosts:
                 inputs = [memory[:, where] for where in host.reads]
                 outputs = [memory[:, where] for where in host.writes]
@@ -200,17 +197,32 @@ class Machine:
     def advance(self, n_steps: int) -> None:
         """As in ``Engine``."""
         try:
-            if self._whole is None:
-                self._step_by_step(n_steps)
+            if self._crew is None:
+                self._take(n_steps)
                 return
-            if self._batch > 1 and self._operations * n_steps > _THREADED_OPERATIONS:
-                shares = [partial(r.run, n_steps=n_steps) for r in self._shares]
-                _together(shares, self.step + 1)
-            else:
-                self._whole.run(self.step + 1, n_steps)
-            self.step += n_steps
+            end = self.step + n_steps
+            while self.step < end:
+                self._crew.run(self._take_with, end - self.step)
+                if self._hosts.halt.requested:
+                    return
         finally:
             self._store.advanced(self.step)
+
+    def _take(self, n_steps: int) -> None:
+        if self._whole is None:
+            self._step_by_step(n_steps)
+            return
+        if self._shares and self._operations * n_steps > _THREADED_OPERATIONS:
+            shares = [partial(r.run, n_steps=n_steps) for r in self._shares]
+            _together(shares, self.step + 1)
+        else:
+            self._whole.run(self.step + 1, n_steps)
+        self.step += n_steps
+
+    def _take_with(self, n_steps: int, crew: int) -> None:
+        for routine in self._segments:
+            routine.be_helped(crew)
+        self._take(n_steps)
 
     def hand_back(self) -> None:
         """The store's arrays are the machine's own."""

@@ -2,7 +2,8 @@
 Matrix products, and the changes that learning rules make to matrices.
 
 The products take a ``table`` with a line for each of ``count`` blocks: where its
-matrix, ``x`` and ``y`` are, and its rows and columns.
+matrix, ``x`` and ``y`` are, and its rows and columns. One that is ``bounded`` writes
+nothing from the offset ``limit`` on.
 """
 
 from collections.abc import Iterator
@@ -25,13 +26,27 @@ class _Operands:
     y: Pointer
     rows: Value
     columns: Value
+    #: How many values from ``y`` on may be written, if another thread owns the rest.
+    room: Value | None = None
+
+    def store(self, f: Frame, row: Value, values: Value) -> None:
+        """Write a vector of ``y``."""
+        if self.room is None:
+            self.y.store(row, values)
+            return
+        with f.when(row + f.lanes <= self.room):
+            self.y.store(row, values)
+        with f.when(row + f.lanes > self.room, rare=True):
+            for i in f.range(row, self.room):
+                self.y[i] = values.lane(i - row)
 
 
-def _blocks(f: Frame, matrices: Pointer) -> Iterator[_Operands]:
+def _blocks(f: Frame, matrices: Pointer, bounded: bool = False) -> Iterator[_Operands]:
     for block in f.range(0, f.integer("count")):
         line = f.indices("table") + 5 * block
+        room = f.integer("limit") - line[2] if bounded else None
         yield _Operands(
-            matrices + line[0], f.m + line[1], f.m + line[2], line[3], line[4]
+            matrices + line[0], f.m + line[1], f.m + line[2], line[3], line[4], room
         )
 
 
@@ -51,12 +66,12 @@ def by_rows(f: Frame, changing: bool = False) -> None:
             b.y[row] = (even.value + odd.value).total()
 
 
-def by_one_column(f: Frame) -> None:
+def by_one_column(f: Frame, bounded: bool) -> None:
     """``by_columns`` for matrices of one column, as one-dimensional encoders are."""
-    for b in _blocks(f, f.constants("matrices")):
+    for b in _blocks(f, f.constants("matrices"), bounded):
         x = f.value(f.vector, b.x[0])
         for i in f.range(0, b.rows, f.lanes):
-            b.y.store(i, b.w.load(i) * x)
+            b.store(f, i, b.w.load(i) * x)
 
 
 def _add_columns(f: Frame, b: _Operands, spikes: bool) -> None:
@@ -71,7 +86,7 @@ def _add_columns(f: Frame, b: _Operands, spikes: bool) -> None:
             for part, total in enumerate(sums):
                 total.value += column.load(part * n) * x
         for total in sums:
-            b.y.store(i.value, total.value)
+            b.store(f, i.value, total.value)
             i.value += n
     for row in f.range(i.value, b.rows, n):
         w, now, then = b.w + row * b.columns, f.cell(f.zeros), f.cell(f.zeros)
@@ -79,22 +94,22 @@ def _add_columns(f: Frame, b: _Operands, spikes: bool) -> None:
             j = k if found is None else found[k]
             # Two sums in turn halve the wait for each.
             now.value, then.value = then.value, now.value + w.load(j * n) * b.x[j]
-        b.y.store(row, now.value + then.value)
+        b.store(f, row, now.value + then.value)
 
 
-def by_columns(f: Frame, spikes: bool = False) -> None:
+def by_columns(f: Frame, bounded: bool, spikes: bool = False) -> None:
     """
     A sum of columns, for matrices packed as panels of rows.
 
     It writes whole vectors, so blocks must come in the order of their outputs.
     """
-    for b in _blocks(f, f.constants("matrices")):
+    for b in _blocks(f, f.constants("matrices"), bounded):
         _add_columns(f, b, spikes)
 
 
-def by_spikes(f: Frame) -> None:
+def by_spikes(f: Frame, bounded: bool) -> None:
     """``by_columns``, reading only the columns of neurons that fired."""
-    by_columns(f, spikes=True)
+    by_columns(f, bounded, spikes=True)
 
 
 def find_nonzero(f: Frame, x: Pointer, size: Value) -> tuple[Pointer, Value]:

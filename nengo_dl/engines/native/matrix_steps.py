@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Group, LinearMap
 
-# With fewer, a thread's last block, which needs the slowest kernel, would dominate.
-_BLOCKS_PER_THREAD = 20
 _NOWHERE = 2**62
+# The columns of a table of blocks.
+_MATRIX, _X, _Y, _ROWS, _COLUMNS = range(5)
 
 
-def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Routine:
-    """The kernel with the fewest vector operations, if a fifth of the neurons fire."""
+@lru_cache(maxsize=1024)
+def _costs(rows: int, columns: int, spikes: bool, lanes: int) -> dict[Routine, float]:
+    """Each kernel's vector operations, if a fifth of the neurons fire."""
     height, width = -(-rows // lanes), -(-columns // lanes)
     costs: dict[Routine, float] = {
         kernels.by_rows: rows * (width + 6.0),
@@ -28,8 +30,9 @@ def _kernel_for(rows: int, columns: int, spikes: bool, lanes: int) -> Routine:
     }
     if spikes:
         costs[kernels.by_spikes] = 4 * width + 10 + height * (0.3 * columns + 10)
-    best = min(costs, key=costs.__getitem__)
-    return kernels.by_one_column if columns == 1 else best
+    if columns == 1:
+        costs[kernels.by_one_column] = height
+    return costs
 
 
 def panels(matrices: np.ndarray, lanes: int) -> np.ndarray:
@@ -53,10 +56,12 @@ def matmul(asm: Assembler, group: Group) -> None:
     sources = asm.sources[group] = locate_parts(asm, x, columns)
     targets = asm.offset(group.outputs["y"]) + np.cumsum(rows) - rows
     table = np.column_stack([np.zeros_like(rows), sources, targets, rows, columns])
-    chosen = [
-        _kernel_for(block.rows, block.columns, spikes, asm.lanes)
-        for block, spikes in zip(blocks, reads_spikes(asm, x, columns), strict=True)
+    spiking = reads_spikes(asm, x, columns).tolist()
+    costs = [
+        _costs(block.rows, block.columns, spikes, asm.lanes)
+        for block, spikes in zip(blocks, spiking, strict=True)
     ]
+    chosen = [min(options, key=options.__getitem__) for options in costs]
     absorbed = np.zeros(len(blocks), bool)
     absorbed[list(asm.absorbed.get(group, ()))] = True
     # Neurons have already written what they decode, and nothing may spill into that.
@@ -69,39 +74,61 @@ def matmul(asm: Assembler, group: Group) -> None:
     exact = np.array([kernel is kernels.by_rows for kernel in chosen])
     by_source = np.argsort(sources, kind="stable")
     for order in (np.flatnonzero(~exact), by_source[exact[by_source]]):
-        order = order[~absorbed[order]]
-        n_parts = asm.n_parts(2 * int(rows[order] @ columns[order]))
-        n_parts = min(n_parts, 1 + len(order) // _BLOCKS_PER_THREAD)
-        for i in asm.side_by_side(n_parts):
-            members = np.array_split(order, n_parts)[i].tolist()
-            if i < n_parts - 1:  # Nothing may spill into the next thread's outputs.
-                count = 1 + np.searchsorted(np.cumsum(rows[members[::-1]]), asm.lanes)
-                for j in members[-count:]:
-                    chosen[j] = kernels.by_rows
-            for kernel, run in _runs(members, chosen.__getitem__):
-                _emit_blocks(asm, kernel, [blocks[j] for j in run], table[run])
+        members = order[~absorbed[order]].tolist()
+        for _, run in _runs(members, chosen.__getitem__):
+            table[run, _MATRIX] = _pack(asm, chosen[run[0]], [blocks[i] for i in run])
+        if members:
+            # A vector operation takes about as long as reading six values.
+            work = np.array([6 * costs[i][chosen[i]] for i in members])
+            _emit_blocks(asm, table[members], [chosen[i] for i in members], work)
+
+
+def _pack(asm: Assembler, kernel: Routine, blocks: list[kinds.Block]) -> np.ndarray:
+    """Lay out matrices as the kernel reads them, and give the address of each."""
+    packed, sizes = [], []
+    for shape, same in itertools.groupby(blocks, lambda b: (b.rows, b.columns)):
+        matrices = np.stack([asm.value(block.parameter) for block in same])
+        if kernel is not kernels.by_rows:
+            matrices = panels(matrices.reshape(-1, *shape), asm.lanes)
+        packed.append(matrices.ravel())
+        sizes += [matrices.shape[1]] * len(matrices)
+    first = asm.constant(np.concatenate(packed))
+    return first + (np.cumsum(sizes) - sizes) * packed[0].itemsize
 
 
 def _emit_blocks(
-    asm: Assembler, kernel: Routine, blocks: list[kinds.Block], table: np.ndarray
+    asm: Assembler, table: np.ndarray, chosen: list[Routine], work: np.ndarray
 ) -> None:
-    packed, size = [], 0
-    for shape, same in _runs(
-        range(len(blocks)), lambda i: (blocks[i].rows, blocks[i].columns)
-    ):
-        matrices = np.stack([asm.value(blocks[i].parameter) for i in same])
-        if kernel is not kernels.by_rows:
-            matrices = panels(matrices.reshape(-1, *shape), asm.lanes)
-        table[same, 0] = size + matrices.shape[1] * np.arange(len(same))
-        packed.append(matrices.ravel())
-        size += matrices.size
-    asm.emit(
-        kernel,
-        count=len(blocks),
-        table=asm.indices(table),
-        matrices=asm.constant(np.concatenate(packed)),
-        **(asm.spike_search(table[:, 4].max()) if kernel is kernels.by_spikes else {}),
-    )
+    """Share blocks among threads. A tall one is cut between its panels."""
+    n_parts, itemsize = asm.n_parts(int(work.sum())), np.dtype(asm.dtype).itemsize
+    rows, panel = table[:, _ROWS], kernels.PANEL * asm.lanes
+    done = np.append(0, np.cumsum(work))
+    # Each part begins at some row of some block.
+    cuts = {(0, 0), (len(table), 0)}
+    for share in np.arange(1, n_parts) * done[-1] / n_parts:
+        i = int(np.searchsorted(done, share, "right")) - 1
+        row = panel * round((share - done[i]) / work[i] * rows[i] / panel)
+        cuts.add((i, row) if row < rows[i] else (i + 1, 0))
+    ranges = list(itertools.pairwise(sorted(cuts)))
+    for part in asm.side_by_side(len(ranges)):
+        (first, top), (last, bottom) = ranges[part]
+        lines = table[first : last + (bottom > 0)].copy()
+        lines[-1, _ROWS] = bottom or lines[-1, _ROWS]
+        lines[0] += top * lines[0, _COLUMNS] * itemsize, 0, top, -top, 0
+        limit = table[last, _Y] + bottom if last < len(table) else _NOWHERE
+        for kernel, run in _runs(range(len(lines)), chosen[first:].__getitem__):
+            some, matrices = lines[run], lines[run[0], _MATRIX]
+            some[:, _MATRIX] = (some[:, _MATRIX] - matrices) // itemsize
+            spikes = kernel is kernels.by_spikes
+            asm.emit(
+                kernel,
+                kernel is not kernels.by_rows and len(ranges) > 1,
+                count=len(some),
+                table=asm.indices(some),
+                matrices=matrices,
+                limit=limit,
+                **(asm.spike_search(some[:, _COLUMNS].max()) if spikes else {}),
+            )
 
 
 def _runs(items: Any, key: Callable[[int], Any]) -> list[tuple[Any, list[int]]]:
@@ -176,16 +203,29 @@ def _learn(
     places |= _matrices(asm, group, "weights")
     if sources is not None and targets is not None:
         places |= {"x": sources, "y": targets}
-    for i in range(count):
-        asm.emit(
-            kernels.add_outer,
-            kind.decays,
-            "residual" in places,
-            "x" in places,
-            rows=kind.rows,
-            columns=kind.columns,
-            **{name: offsets[i] for name, offsets in places.items()},
-        )
+    height, width, total = kind.rows, kind.columns, count * kind.rows
+    settings = kind.decays, "residual" in places, "x" in places
+    strides = dict.fromkeys(("weights", "residual"), width) | {
+        name: 1 for name in places if name.startswith(("left", "decay", "y"))
+    }
+
+    def emit(start: int, stop: int) -> None:
+        """These rows, counted through all the members."""
+        for i in range(start // height, -(-stop // height)):
+            top, bottom = max(start - i * height, 0), min(stop - i * height, height)
+            at = {n: x[i] + top * strides.get(n, 0) for n, x in places.items()}
+            asm.emit(
+                kernels.add_outer, *settings, rows=bottom - top, columns=width, **at
+            )
+
+    # A row's last vector rewrites what follows it, so the rows between threads wait.
+    gap = -(-(-width % asm.lanes) // width)
+    n_parts = min(asm.n_parts(2 * total * width), max(1, total // (4 * gap + 1)))
+    cuts = [total * i // n_parts for i in range(n_parts + 1)]
+    for i in asm.side_by_side(n_parts):
+        emit(cuts[i], cuts[i + 1] - gap * (i + 1 < n_parts))
+    for cut in cuts[1:-1] if gap else ():
+        emit(cut - gap, cut)
 
 
 def _matrices(asm: Assembler, group: Group, name: str) -> dict[str, np.ndarray]:

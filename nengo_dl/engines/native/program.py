@@ -69,7 +69,9 @@ def obstacle(plan: Plan) -> str | None:
 
 class Program:
     """
-    One step, for a batch and chunks of up to ``capacity`` steps, on ``threads``.
+    One step, for a batch and chunks of up to ``capacity`` steps.
+
+    ``threads`` is asked how many there may be, and ``width`` says how many have work.
 
     ``feeds`` (one per input), ``noise`` and ``records`` (one per readout) are views of
     the ``(batch, capacity, size)`` arrays that the instructions read and write.
@@ -84,7 +86,7 @@ class Program:
         batch: int,
         capacity: int,
         periods: Sequence[float],
-        threads: int,
+        threads: Callable[[], int],
     ) -> None:
         asm = self._asm = Assembler(plan, banks, threads)
         fusion.arrange(asm)
@@ -123,6 +125,7 @@ class Program:
         self.segments.append(Segment(asm.take_code()))
         flat = aligned_zeros(batch * asm.size, asm.dtype)
         self.memory = flat.reshape(batch, asm.size)
+        self.width = asm.width
         self._arrays = asm.arrays  # The instructions hold only their addresses.
         del self._asm
 

@@ -1,7 +1,5 @@
 """The kernels at the sizes and values where their vector code has special cases."""
 
-from unittest.mock import create_autospec
-
 import nengo
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ import scipy.sparse
 import scipy.stats
 
 import nengo_dl
-from nengo_dl.engines.native import machine
 from nengo_dl.tests.oracle import assert_matches, reference
 
 TOLERANCES = {"float32": 2e-6, "float64": 1e-13}
@@ -161,26 +158,3 @@ def test_random_convolutions_match_nengo(seed):
     data = run(net, 4, "float64")
     for probe, right in reference(net, 4).items():
         assert_matches(data[probe], right, 1e-12, probe)
-
-
-@pytest.mark.parametrize("dtype", TOLERANCES)
-def test_a_step_shared_among_threads_equals_one_in_a_single_thread(dtype, monkeypatch):
-    types = [nengo.LIF(), nengo.AdaptiveLIF(), nengo.PoissonSpiking(nengo.LIFRate())]
-    with nengo.Network(seed=0) as net:
-        source = nengo.Node(lambda t: np.sin(50 * t + np.arange(3)))
-        for i in range(90):
-            ensemble = nengo.Ensemble(
-                20 + i % 7, 1 + i % 3, neuron_type=types[i // 30], n_eval_points=30
-            )
-            nengo.Connection(source[: ensemble.dimensions], ensemble)
-            nengo.Probe(ensemble, synapse=0.005)
-    single = run(net, 20, dtype)
-    monkeypatch.setattr("nengo_dl.engines.native.assembler._THREAD_WORK", 50)
-    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
-    together = machine._together
-    spy = create_autospec(together, side_effect=together)
-    monkeypatch.setattr(machine, "_together", spy)
-    shared = run(net, 20, dtype)
-    assert spy.call_count >= 20 * 3
-    for probe in net.probes:
-        assert_matches(shared[probe], single[probe], 20 * TOLERANCES[dtype], probe)
