@@ -14,6 +14,12 @@ from nengo_dl.models import (  # noqa: F401
     sigmoidal,
     wrappers,
 )
-from nengo_dl.models.definition import Defined, Dynamics, NeuronModel, model_of
+from nengo_dl.models.definition import (
+    Defined,
+    Dynamics,
+    NeuronModel,
+    chip_form,
+    model_of,
+)
 
-__all__ = ["Defined", "Dynamics", "NeuronModel", "model_of"]
+__all__ = ["Defined", "Dynamics", "NeuronModel", "chip_form", "model_of"]

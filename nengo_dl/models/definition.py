@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from nengo.neurons import NeuronType
+from nengo.neurons import NeuronType, RegularSpiking
 from numpy.typing import ArrayLike
 
 from nengo_dl import expr
 from nengo_dl.expr import Expr, Formula, passes
 from nengo_dl.expr.numpy import evaluate
 from nengo_dl.models import registry
+from nengo_dl.models.chips import ChipForm
 from nengo_dl.models.noise import UNIFORM
 
 
@@ -77,6 +78,8 @@ class NeuronModel:
         Whether ``trainable_tau`` may train its ``tau_rc``.
     check
         A function of an instance and ``dt``, which raises if they cannot be simulated.
+    chips
+        What NIR and Loihi call it. Without this, those exports refuse the type.
     """
 
     name: str
@@ -87,6 +90,7 @@ class NeuronModel:
     time_constants: Mapping[str, str] = field(default_factory=dict)
     tunable: bool = False
     check: Callable[[Any, float], None] = lambda neuron_type, dt: None
+    chips: ChipForm | None = None
 
     @cached_property
     def dynamics(self) -> Dynamics:
@@ -130,6 +134,16 @@ def _own_model(cls: type) -> NeuronModel | None:
 def model_of(cls: type) -> NeuronModel | None:
     """The definition of a neuron type, or of an ancestor whose dynamics it keeps."""
     return next(filter(None, map(_own_model, registry.lineage(cls))), None)
+
+
+def chip_form(neuron_type: NeuronType) -> ChipForm | None:
+    """What NIR and Loihi make of an instance, if they have anything like it."""
+    regular = registry.dynamics_of(type(neuron_type), [RegularSpiking]) is not None
+    own = neuron_type.base_type if regular else neuron_type
+    model = None if registry.is_patched(own) else model_of(type(own))
+    if model is None or model.chips is None or model.spiking == regular:
+        return None
+    return replace(model.chips, bursts=True) if regular else model.chips
 
 
 class Defined(NeuronType):

@@ -6,6 +6,7 @@ import nengo
 
 from nengo_dl.expr import Expr, Operand, apply, clip, exp, expm1, log, log1p, where
 from nengo_dl.models import spikes
+from nengo_dl.models.chips import FLOOR, ChipForm
 from nengo_dl.models.definition import Constants, Equations, NeuronModel
 
 # Below this, softplus(x) is exp(x) in double precision, and near underflow in single.
@@ -91,10 +92,11 @@ def adaptive_lif(
 
 
 _ADAPTIVE_RATES = partial(_adapted, lif_rate), partial(_adapted, smoothed_lif_rate)
+_CHIPS = ChipForm(True, ("spike times within a step", *FLOOR), on_loihi=True)
 
 SOFT_LIF_RATE = NeuronModel("SoftLIFRate", soft_lif_rate, tunable=True)
 LIF_RATE = NeuronModel(
-    "LIFRate", lif_rate, smooth=smoothed_lif_rate, tunable=True
+    "LIFRate", lif_rate, smooth=smoothed_lif_rate, tunable=True, chips=_CHIPS
 ).define(nengo.LIFRate)
 LIF = NeuronModel(
     "LIF",
@@ -104,6 +106,7 @@ LIF = NeuronModel(
     spiking=True,
     time_constants={"voltage": "tau_rc"},
     tunable=True,
+    chips=_CHIPS,
 ).define(nengo.LIF)
 ADAPTIVE_LIF_RATE = NeuronModel(
     "AdaptiveLIFRate",

@@ -9,7 +9,8 @@ from nengo.neurons import NeuronType
 from nengo_dl._support.messages import warn
 from nengo_dl.expr import Expr, apply, clip, expm1, log1p, where
 from nengo_dl.models import spikes, whole_steps
-from nengo_dl.models.definition import Constants, NeuronModel, model_of
+from nengo_dl.models.chips import FLOOR, ChipForm
+from nengo_dl.models.definition import Constants, NeuronModel
 from nengo_dl.models.lif import charged
 
 _FULL_DECAY = 2**12 - 1
@@ -57,12 +58,12 @@ LIF = NeuronModel(
     spiking=True,
     time_constants={"voltage": "tau_rc"},
     check=_warn_of_noise,
+    chips=ChipForm(True, FLOOR, on_loihi=True, as_on_loihi=True),
 ).define("nengo_loihi.neurons.LoihiLIF")
 RECTIFIER = NeuronModel(
-    "LoihiSpikingRectifiedLinear", rectifier, whole_steps.integrator_rate, spiking=True
+    "LoihiSpikingRectifiedLinear",
+    rectifier,
+    whole_steps.integrator_rate,
+    spiking=True,
+    chips=ChipForm(False, FLOOR, on_loihi=True, as_on_loihi=True),
 ).define("nengo_loihi.neurons.LoihiSpikingRectifiedLinear")
-
-
-def is_exact(cls: type) -> bool:
-    """Whether the chip runs a neuron type exactly as it is simulated here."""
-    return model_of(cls) in (LIF, RECTIFIER)

@@ -5,6 +5,7 @@ from nengo.neurons import NeuronType
 
 from nengo_dl.expr import Expr, apply, log1p, minimum
 from nengo_dl.models import spikes, whole_steps
+from nengo_dl.models.chips import ChipForm
 from nengo_dl.models.definition import Constants, NeuronModel
 
 
@@ -45,7 +46,12 @@ def _check_dt(neuron_type: NeuronType, dt: float) -> None:
 
 
 IF = NeuronModel(
-    "NirIF", integrator, whole_steps.integrator_rate, spiking=True, check=_check_dt
+    "NirIF",
+    integrator,
+    whole_steps.integrator_rate,
+    spiking=True,
+    check=_check_dt,
+    chips=ChipForm(leaks=False),
 )
 LIF = NeuronModel(
     "NirLIF",
@@ -55,4 +61,5 @@ LIF = NeuronModel(
     time_constants={"voltage": "tau_rc"},
     tunable=True,
     check=_check_dt,
+    chips=ChipForm(leaks=True),
 )

@@ -4,6 +4,7 @@ import nengo
 
 from nengo_dl.expr import Expr, apply, floor, maximum, where
 from nengo_dl.models import spikes
+from nengo_dl.models.chips import FLOOR, ChipForm
 from nengo_dl.models.definition import Constants, NeuronModel
 
 
@@ -33,9 +34,11 @@ def spiking_leaky_relu(c: Constants, J: Expr, voltage: Expr) -> dict[str, Expr]:
     return spikes.whole_part(v, apply("trunc", v), c.amplitude / c.dt)
 
 
-RELU = NeuronModel("RectifiedLinear", relu).define(nengo.RectifiedLinear)
+_CHIPS = ChipForm(False, ("subtractive reset", *FLOOR), on_loihi=True, bursts=True)
+
+RELU = NeuronModel("RectifiedLinear", relu, chips=_CHIPS).define(nengo.RectifiedLinear)
 SPIKING_RELU = NeuronModel(
-    "SpikingRectifiedLinear", spiking_relu, relu, spiking=True
+    "SpikingRectifiedLinear", spiking_relu, relu, spiking=True, chips=_CHIPS
 ).define(nengo.SpikingRectifiedLinear)
 LEAKY_RELU = NeuronModel("LeakyReLU", leaky_relu)
 SPIKING_LEAKY_RELU = NeuronModel(

@@ -6,11 +6,11 @@ import pickle
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import nengo
 import numpy as np
 from nengo.ensemble import Neurons
+from nengo.neurons import NeuronType
 from scipy import sparse
 
 from nengo_dl.config import Settings
@@ -18,7 +18,8 @@ from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi import cores
 from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement, is_softmax, is_summed
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
-from nengo_dl.models import loihi, registry
+from nengo_dl.models import chip_form
+from nengo_dl.models.chips import ChipForm
 
 OFF_CHIP = "set net.config[ensemble].on_chip = False after nengo_loihi.add_params(net)"
 _LOIHI_TYPES = "nengo_loihi.LoihiLIF or LoihiSpikingRectifiedLinear"
@@ -30,28 +31,28 @@ class Finding:
     """An ``"error"`` stops the export; with a ``"warning"`` the results will differ."""
 
     level: str
-    obj: Any
+    obj: object
     problem: str
     remedy: str
 
 
-def _error(obj: Any, problem: str, remedy: str) -> Finding:
+def _error(obj: object, problem: str, remedy: str) -> Finding:
     return Finding("error", obj, problem, remedy)
 
 
-def _warning(obj: Any, problem: str, remedy: str) -> Finding:
+def _warning(obj: object, problem: str, remedy: str) -> Finding:
     return Finding("warning", obj, problem, remedy)
 
 
 class _Strict(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
+    def reducer_override(self, obj: object) -> object:
         if isinstance(obj, (type, types.FunctionType)):
             if (obj.__module__ or "").partition(".")[0] in _ABSENT:
                 raise pickle.PicklingError(obj.__qualname__)
         return NotImplemented
 
 
-def _portable(obj: Any, what: str, value: Any, remedy: str) -> Iterator[Finding]:
+def _portable(obj: object, what: str, value: object, remedy: str) -> Iterator[Finding]:
     try:
         _Strict(io.BytesIO(), protocol=4).dump(value)
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -60,7 +61,7 @@ def _portable(obj: Any, what: str, value: Any, remedy: str) -> Iterator[Finding]
         yield _error(obj, problem, remedy)
 
 
-def _check_nodes(placement: Placement, blank: list[Any]) -> Iterator[Finding]:
+def _check_nodes(placement: Placement, blank: list[nengo.Node]) -> Iterator[Finding]:
     wiring = placement.wiring
     for node in [*wiring.inputs.values(), *wiring.nodes]:
         remedy = "use a constant, a Process, or a function from a module of its own"
@@ -76,21 +77,16 @@ def _check_nodes(placement: Placement, blank: list[Any]) -> Iterator[Finding]:
             yield from _portable(node, "output", node.output, remedy)
 
 
-def _chip_model(neuron_type: Any) -> Any:
-    """The type with the constants that the chip uses, if the chip has its dynamics."""
-    cls = type(neuron_type)
-    known = nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking
-    if registry.dynamics_of(cls, known) is nengo.RegularSpiking:
-        base = neuron_type.base_type
-        plain = type(base) in (nengo.LIFRate, nengo.RectifiedLinear)
-        return base if plain and base.amplitude == 1 else None
-    taken = loihi.is_exact(cls) or registry.dynamics_of(cls, known)
-    return neuron_type if taken else None
+def _on_loihi(neuron_type: NeuronType) -> ChipForm | None:
+    """The type's form, if the chip has it. It has no amplitude for a wrapped rate."""
+    form, base = chip_form(neuron_type), getattr(neuron_type, "base_type", None)
+    taken = form and form.on_loihi and (base is None or base.amplitude == 1)
+    return form if taken else None
 
 
 def _check_ensemble(placement: Placement, ens: nengo.Ensemble) -> Iterator[Finding]:
-    kind = ens.neuron_type
-    if placement.on_chip(ens) and _chip_model(kind) is None:
+    form = _on_loihi(kind := ens.neuron_type)
+    if placement.on_chip(ens) and form is None:
         remedy = f"use {_LOIHI_TYPES}, or {OFF_CHIP}"
         yield _error(ens, f"the chip has no {kind} neurons", remedy)
         return
@@ -102,7 +98,7 @@ def _check_ensemble(placement: Placement, ens: nengo.Ensemble) -> Iterator[Findi
         yield _error(
             ens, "the chip takes no noise process", f"remove it, or {OFF_CHIP}"
         )
-    if not loihi.is_exact(type(kind)):
+    if form and not form.as_on_loihi:
         problem = (
             f"on the chip, {type(kind).__name__} neurons start at 0, fire at most once "
             "a step and lose their overshoot, which lowers high rates"
@@ -125,16 +121,16 @@ def _check_scale(
     placement: Placement, ens: nengo.Ensemble, dt: float
 ) -> Iterator[Finding]:
     """The threshold and bias are integers in units of the weights, and have limits."""
-    links, model = placement.wiring.into(ens), _chip_model(ens.neuron_type)
-    if model is None or not all(placement.is_direct(k) and k.linear for k in links):
+    links, form = placement.wiring.into(ens), _on_loihi(ens.neuron_type)
+    if form is None or not all(placement.is_direct(k) and k.linear for k in links):
         return
     largest = max((_largest_weight(placement, link) / dt for link in links), default=0)
     if largest <= 1e-8:
         return
     tau = max(_filters(placement, ens))
     unit = 255 * 64 / largest / (-math.expm1(-dt / tau) if tau else 1)
-    leaks = hasattr(model, "tau_rc")
-    threshold = 1 / (-math.expm1(-dt / model.tau_rc) if leaks else dt)
+    base = getattr(ens.neuron_type, "base_type", ens.neuron_type)
+    threshold = 1 / (-math.expm1(-dt / base.tau_rc) if form.leaks else dt)
     bias = np.abs(placement.wiring.biases[ens]).max()
     shift = math.ceil(math.log2(unit * max(threshold / 2**23, bias / (4095 * 128))))
     problem = "its weights are so small beside its threshold or bias that "
@@ -191,8 +187,8 @@ def _check_sender(link: Link) -> Iterator[Finding]:
     if not kind.spiking or kind.negative:
         problem = f"it feeds the chip, which takes only spikes, from {kind}"
         yield _error(ens, problem, f"use {_LOIHI_TYPES}")
-    elif not (isinstance(kind, nengo.LIF) or loihi.is_exact(type(kind))):
-        problem = "it can fire several times in a step, and the chip counts one spike"
+    elif (form := chip_form(kind)) is None or form.bursts:
+        problem = "it may fire several times in a step, and the chip counts one spike"
         yield _warning(ens, problem, f"train with {_LOIHI_TYPES}")
 
 
@@ -232,7 +228,7 @@ def findings(
     layers: list[cores.CoreSplit],
     settings: Settings,
     dt: float,
-    blank: list[Any],
+    blank: list[nengo.Node],
 ) -> list[Finding]:
     """All of them, errors first. The ``blank`` nodes' outputs are not exported."""
     wiring = placement.wiring

@@ -6,12 +6,10 @@ from typing import Any
 
 import nengo
 import numpy as np
+from nengo.neurons import NeuronType
 
 from nengo_dl.deploy.wiring import Wiring, has_neurons, watches_output
-from nengo_dl.models import loihi, registry
-from nengo_dl.nir_neurons import NirIF, NirLIF
-
-_NEAR = (nengo.LIF, nengo.SpikingRectifiedLinear, nengo.RegularSpiking)
+from nengo_dl.models import chip_form
 
 
 @dataclass(frozen=True)
@@ -37,24 +35,17 @@ def euler_tau(tau: float, dt: float) -> float:
     return dt / -np.expm1(-dt / tau)
 
 
-def nearest(neuron_type: Any, dt: float) -> Nearest | None:
+def nearest(neuron_type: NeuronType, dt: float) -> Nearest | None:
     """None, if no NIR neuron is like ``neuron_type``."""
-    cls, base, amplitude = type(neuron_type), neuron_type, 1.0
-    if registry.dynamics_of(cls, (NirIF, NirLIF)):
-        return Nearest(getattr(neuron_type, "tau_rc", None), neuron_type.amplitude)
-    on_step = loihi.is_exact(cls)
-    if not (on_step or registry.dynamics_of(cls, _NEAR)):
+    if (form := chip_form(neuron_type)) is None:
         return None
-    if isinstance(neuron_type, nengo.RegularSpiking):
-        base, amplitude = neuron_type.base_type, neuron_type.amplitude
-        if type(base) not in (nengo.LIFRate, nengo.RectifiedLinear):
-            return None
-    leaks = isinstance(base, nengo.LIFRate)
-    lacks = ["refractory period"] if leaks and base.tau_ref else []
-    if not on_step:
-        lacks += ["spike times within a step" if leaks else "subtractive reset"]
-    tau = euler_tau(base.tau_rc, dt) if leaks else None
-    return Nearest(tau, amplitude * base.amplitude, (*lacks, "lowest voltage"))
+    base = getattr(neuron_type, "base_type", neuron_type)
+    amplitude = base.amplitude * (1 if base is neuron_type else neuron_type.amplitude)
+    tau = np.asarray(base.tau_rc, float) if form.leaks else None
+    if tau is not None and form.nir_lacks:
+        tau = euler_tau(tau, dt)
+    rests = ["refractory period"] if np.any(getattr(base, "tau_ref", 0)) else []
+    return Nearest(tau, amplitude, (*rests, *form.nir_lacks))
 
 
 def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
