@@ -6,9 +6,12 @@ entry in ``_TARGETS``. It writes to ``path``, which is a scratch place, reloads 
 wrote, and raises if that disagrees with the simulator.
 """
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Callable
+import os
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ __all__ = ["Export", "check_loihi", "cost_report", "export", "from_nir"]
 
 # Modules are imported on first use, since each has heavy dependencies of its own.
 _TARGETS = {
+    "c": "c",
     "litert": "litert",
     "loihi": "loihi",
     "nir": "nir",
@@ -30,7 +34,14 @@ _TARGETS = {
     "saved_model": "saved_model",
     "stablehlo": "stablehlo",
 }
-_BY_SUFFIX = {".mlir": "stablehlo", ".nir": "nir", ".onnx": "onnx", ".tflite": "litert"}
+_BY_SUFFIX = {
+    ".c": "c",
+    ".h": "c",
+    ".mlir": "stablehlo",
+    ".nir": "nir",
+    ".onnx": "onnx",
+    ".tflite": "litert",
+}
 _HOMES = {"check_loihi": "loihi", "cost_report": "cost", "from_nir": "nir"}
 
 
@@ -41,7 +52,10 @@ def __getattr__(name: str) -> Any:
 
 
 def export(
-    simulation: Simulation, path: Any, format: str | None = None, **options: Any
+    simulation: Simulation,
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    **options: object,
 ) -> Export:
     """Write ``simulation`` in ``format``, check it, and only then replace ``path``."""
     path = as_path(path, "Simulator.export.path")
@@ -54,14 +68,38 @@ def export(
         )
     write = importlib.import_module(f"{__name__}.{_TARGETS[format]}").export
     _check_options(write, format, options)
+    if format == "c":
+        stem = path.stem if path.suffix.lower() in (".c", ".h") else path.name
+        path = path if path.suffix == ".C" else path.with_name(f"{stem}.c")
+        _check_place(path.with_suffix(".h"), format)
     _check_place(path, format)
     if simulation.trainer is not None and not simulation.trainer.chief:
         return Export(path, format, None, "only the chief worker writes files.")
-    with replacing(path) as staged:
+    with (_replacing_both if format == "c" else replacing)(path) as staged:
         check: Check = write(simulation, staged, **options)
     if check.error is None:
         warn(f"{path} was written but not checked against the simulator: {check.note}")
-    return Export(path, format, check.error, check.note)
+    return Export(path, format, **vars(check))
+
+
+@contextlib.contextmanager
+def _replacing_both(source: Path) -> Iterator[Path]:
+    """``replacing``, for a C source and the header that the block writes beside it."""
+    header, written = source.with_suffix(".h"), None
+    earlier = header.read_bytes() if header.exists() else None
+    try:
+        with replacing(source) as staged:
+            yield staged
+            written = staged.read_bytes()
+            with replacing(header) as beside:
+                shutil.move(staged.with_suffix(".h"), beside)
+    except BaseException:
+        if written and not (source.exists() and source.read_bytes() == written):
+            if earlier is None:
+                header.unlink(missing_ok=True)
+            elif header.read_bytes() != earlier:
+                header.write_bytes(earlier)
+        raise
 
 
 def _format_of(path: Path) -> str:
@@ -79,7 +117,7 @@ def _format_of(path: Path) -> str:
 
 
 def _check_options(
-    write: Callable[..., Check], format: str, options: dict[str, Any]
+    write: Callable[..., Check], format: str, options: dict[str, object]
 ) -> None:
     known = list(inspect.signature(write).parameters)[2:]
     for name in options:

@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from nengo.exceptions import ValidationError
@@ -10,7 +9,7 @@ from nengo.exceptions import ValidationError
 from nengo_dl._support.extras import install_command, installed
 from nengo_dl.deploy import saved_model
 from nengo_dl.deploy.stream import Stream, axis, fixed_axis
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import check_names, converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
 from nengo_dl.runtime.simulation import Simulation
@@ -20,11 +19,11 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = None,
-    outputs: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
     batch_size: int = 1,
     n_steps: int | None = 1,
-    sample: Any = None,
+    sample: Sample = None,
     tolerance: float | None = None,
 ) -> Check:
     """Write ``n_steps`` steps. A free batch axis needs operations LiteRT lacks."""

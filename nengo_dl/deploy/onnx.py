@@ -5,7 +5,7 @@ from typing import Any
 
 from nengo_dl._support.extras import install_command, installed, require
 from nengo_dl.deploy.stream import Stream, axis
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.verify import Arrays, Verifier
 from nengo_dl.runtime.simulation import Simulation
@@ -18,11 +18,11 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = None,
-    outputs: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
     batch_size: int | None = None,
     n_steps: int | None = 1,
-    sample: Any = None,
+    sample: Sample = None,
     tolerance: float | None = None,
 ) -> Check:
     """Write ``n_steps`` steps of ``batch_size`` examples; None leaves an axis free."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from nengo_dl.deploy.stream import Stream
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import check_names, require_tensorflow, traced
-from nengo_dl.deploy.train_step import TrainStep
+from nengo_dl.deploy.train_step import Minibatch, TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier
 from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.simulation import Simulation
@@ -19,10 +19,10 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = None,
-    outputs: Any = None,
-    train: Any = None,
-    sample: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
+    train: Minibatch | None = None,
+    sample: Sample = None,
     tolerance: float | None = None,
 ) -> Check:
     """Write ``serving_default`` and ``stream``, and ``train`` if that is given."""

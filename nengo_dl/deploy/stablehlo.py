@@ -17,9 +17,9 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.extras import install_command, installed
 from nengo_dl.deploy.stream import COUNT, NEXT, Spec, Stream, fixed_axis
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
-from nengo_dl.deploy.train_step import LOSS, TrainStep
+from nengo_dl.deploy.train_step import LOSS, Minibatch, TrainStep
 from nengo_dl.deploy.verify import Arrays, Runtime, Verifier, checked_tolerance
 from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.simulation import Simulation
@@ -32,12 +32,12 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = None,
-    outputs: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
     batch_size: int | None = None,
     n_steps: int | None = None,
-    train: Any = None,
-    sample: Any = None,
+    train: Minibatch | None = None,
+    sample: Sample = None,
     tolerance: float | None = None,
 ) -> Check:
     """Write one step of one example, or as many as asked, or a step of training."""

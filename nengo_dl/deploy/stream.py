@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
-from nengo.exceptions import SimulationError, ValidationError
+from nengo.exceptions import ValidationError
 
 from nengo_dl._support.checks import whole_number
-from nengo_dl._support.messages import listing
+from nengo_dl.deploy.naming import refuse_python
+from nengo_dl.deploy.target import Ports
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels.stage import STEP
-from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
@@ -36,12 +35,12 @@ class Spec:
         return np.zeros([n or 0 for n in self.shape], self.dtype)
 
 
-def fixed_axis(value: Any, name: str) -> int:
+def fixed_axis(value: object, name: str) -> int:
     """A checked batch size or number of steps."""
     return whole_number(value, f"Simulator.export.{name}", 1)
 
 
-def axis(value: Any, name: str) -> int | None:
+def axis(value: object, name: str) -> int | None:
     """As ``fixed_axis``, or None for any length."""
     return None if value is None else fixed_axis(value, name)
 
@@ -54,12 +53,13 @@ class Stream:
     """
 
     def __init__(
-        self, simulation: Simulation, inputs: Any, outputs: Any, batch: int = 1
+        self, simulation: Simulation, inputs: Ports, outputs: Ports, batch: int = 1
     ) -> None:
         probes = choose_outputs(simulation.circuit, outputs, "Simulator.export.outputs")
+        self.original = simulation
         self.simulation = scratch = simulation.variant(probes, batch, CPU)
         self.fed = choose_inputs(scratch.circuit, inputs, "Simulator.export.inputs")
-        _refuse_python(scratch, self.fed)
+        refuse_python(scratch, self.fed)
         self.dtype, self.graph = scratch.settings.dtype, scratch.graph
         self.probes = [probe.name for probe in scratch.circuit.outputs]
         self._rows = {k: v[:1] for k, v in scratch.store.get_state().items()}
@@ -133,16 +133,20 @@ class Stream:
             results |= {NEXT + name: state[key] for key, name in self._names.items()}
         return results
 
-    def node_values(self, given: Values, batch: Any, length: Any) -> list[Tensor]:
+    def node_values(self, given: Values, batch: Tensor, length: Tensor) -> list[Tensor]:
         """A tensor for every input node: what was given, or the node's constant."""
         return [
             given[node.name]
             if node in self.fed
-            else ops.tile(constant_of(node, self.dtype), (batch, length, 1))
+            else ops.tile(self.constant_of(node), (batch, length, 1))
             for node in self.simulation.circuit.inputs
         ]
 
-    def _state(self, given: Values, batch: Any) -> Values:
+    def constant_of(self, node: Input) -> np.ndarray:
+        """The output of a constant node, as (1, 1, size)."""
+        return self.simulation.hosts.level(node)[None, None]
+
+    def _state(self, given: Values, batch: Tensor) -> Values:
         count = given.get(COUNT, ops.zeros((), "int32"))
         state, column = {STEP: count}, 0
         for key, row in self._rows.items():
@@ -159,53 +163,3 @@ class Stream:
             carried = given.get(self._names[key], start)
             state[key] = ops.where(ops.equal(count, 0), start, carried)
         return state
-
-
-def constant_of(node: Input, dtype: str) -> np.ndarray:
-    """The output of a constant node, as (1, 1, size)."""
-    value = [] if node.signal is None else node.signal.initial_value
-    return np.reshape(np.asarray(value, dtype), (1, 1, node.size))
-
-
-def _refuse_python(simulation: Simulation, fed: list[Input]) -> None:
-    circuit = simulation.circuit
-    sources = {node.operator for node in circuit.inputs}
-    problems = [
-        f"{node.owner} gets its output from Python: list it in inputs= and feed it"
-        for node in circuit.inputs
-        if node.operator is not None and node.size and node not in fed
-    ]
-    problems += [
-        _python_problem(simulation, group.kind, operator)
-        for group in simulation.plan.groups
-        if isinstance(group.kind, kinds.Host | kinds.Noise)
-        for operator in group.members
-        if operator not in sources
-    ]
-    if problems:
-        listed = listing(problems, 5, separator="; ")
-        raise SimulationError(f"An export cannot run Python. {listed}.")
-
-
-def _python_problem(simulation: Simulation, call: kinds.Call, operator: Any) -> str:
-    touched = {signal.base for signal in operator.all_signals}
-    owners = [
-        getattr(obj, "ensemble", obj)
-        for obj, signals in simulation.model.sig.items()
-        if not isinstance(obj, str)
-        and any(s is not None and s.base in touched for s in signals.values())
-    ]
-    place = simulation.circuit.places.get(operator)
-    owner = _at(simulation.network, place) if place else next(iter(owners), operator)
-    if isinstance(call, kinds.Noise):
-        return f"{owner} draws noise from NumPy: remove it, or feed it by an input node"
-    if hasattr(operator, "fn"):
-        return f"{owner} calls a Python function: write it as a TensorNode"
-    return f"{owner} runs NumPy code: give its class a kernel with register_kernel"
-
-
-def _at(network: Any, place: str) -> Any:
-    for part in place.split("."):
-        kind, index = part.rstrip("]").split("[")
-        network = getattr(network, kind)[int(index)]
-    return network

@@ -9,6 +9,7 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.deploy import optimizers
 from nengo_dl.deploy.stream import Spec, Stream
+from nengo_dl.deploy.target import Ports, Sample
 from nengo_dl.deploy.verify import Arrays, fed_arrays
 from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.feeds import by_port
@@ -18,11 +19,13 @@ from nengo_dl.training import advice
 from nengo_dl.training.trainer import Trainer
 
 LOSS = "loss"
+#: Inputs and targets.
+Minibatch = tuple[Sample, Sample]
 
 _ARGUMENT, _CHECKED_STEPS = "Simulator.export.train", 2
 
 
-def _example_batch(train: Any) -> tuple[Any, Any]:
+def _example_batch(train: Minibatch) -> Minibatch:
     """The ``(x, y)`` of the ``train`` option."""
     if not (isinstance(train, (tuple, list)) and len(train) == 2):
         raise ValidationError(
@@ -42,7 +45,7 @@ class TrainStep:
     """
 
     def __init__(
-        self, simulation: Simulation, train: Any, inputs: Any, outputs: Any
+        self, simulation: Simulation, train: Minibatch, inputs: Ports, outputs: Ports
     ) -> None:
         if outputs is not None:
             raise ValidationError(

@@ -19,7 +19,8 @@ class PlanValues:
             p: loihi_weights.in_effect(running, p, x[0] if p in running.learned else x)
             for p, x in zip(known, simulation.store.get_many(known), strict=True)
         }
-        used = [p for bank in plan.banks for p in bank.parameters]
+        self._used = used = [p for bank in plan.banks for p in bank.parameters]
+        self._ends = np.cumsum([1, *(p.built.size for p in used)])
         self._vector = np.concatenate([[1.0], *(self.of(p).ravel() for p in used)])
 
     def of(self, parameter: Parameter) -> np.ndarray:
@@ -44,6 +45,13 @@ class PlanValues:
                 found[terms.buffer] = sparse.csr_matrix(entries, shape)
                 found[terms.buffer].eliminate_zeros()
         return found
+
+    def largest_factor(self, linear: LinearMap, buffer: Buffer) -> Parameter | None:
+        """The parameter with the most entries among the weights on ``buffer``."""
+        (terms,) = (terms for terms in linear.terms if terms.buffer is buffer)
+        entries = np.unique(terms.factors[terms.factors > 0])
+        counts = np.bincount(np.searchsorted(self._ends, entries, side="right") - 1)
+        return self._used[counts.argmax()] if len(counts) else None
 
     def offset(self, linear: LinearMap) -> np.ndarray:
         """The part of ``linear`` that reads no buffer."""

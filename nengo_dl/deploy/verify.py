@@ -1,16 +1,15 @@
 """Runs a reloaded export beside the simulator."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.checks import not_negative
-from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, Stream, constant_of
-from nengo_dl.deploy.target import Check
-from nengo_dl.runtime import engines
+from nengo_dl.deploy import trial
+from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, Stream
+from nengo_dl.deploy.target import Check, Sample
 from nengo_dl.runtime.feeds import by_port, check_inputs
 from nengo_dl.runtime.ports import NODE
 
@@ -20,7 +19,7 @@ Runtime = Callable[[Arrays], Arrays]
 _STEPS, _TRIALS = 40, 3
 
 
-def checked_tolerance(tolerance: Any, dtype: str) -> float:
+def checked_tolerance(tolerance: float | None, dtype: str) -> float:
     """The tolerance that was asked for, or the one for ``dtype``."""
     if tolerance is None:
         return 0.05 if dtype == "float16" else 1e-3
@@ -39,7 +38,12 @@ class Verifier:
 
     @classmethod
     def of(
-        cls, stream: Stream, batch: Any, n_steps: Any, sample: Any, tolerance: Any
+        cls,
+        stream: Stream,
+        batch: int | None,
+        n_steps: int | None,
+        sample: Sample,
+        tolerance: float | None,
     ) -> "Verifier":
         """A verifier for the user's options, which are checked here."""
         arrays = {} if sample is None else fed_arrays(stream, sample, "sample")
@@ -84,33 +88,22 @@ class Verifier:
     def _trials(self, n_steps: int) -> Iterator[tuple[Arrays, Arrays]]:
         stream = self.stream
         batch = self.batch or (2 if stream.fed else 1)
-        # With no owner a probe has no sample_every, which exports ignore.
-        probes = [replace(p, owner=None) for p in stream.simulation.circuit.outputs]
-        reference = stream.simulation.variant(probes, batch, CPU)
-        engine = engines.make_engine(reference, n_steps)
-        start = reference.store.get_state()
-        for trial in range(_TRIALS):
-            inputs = self._inputs(trial, batch, n_steps)
-            feeds = [
-                inputs[node.name]
-                if node.name in inputs
-                else np.tile(constant_of(node, stream.dtype), (1, n_steps, 1))
-                for node in reference.circuit.inputs
-            ]
-            reference.store.set_state(start)
-            reference.store.step = 0
-            values = engine.run(feeds, n_steps, n_steps)
+        probes, shape = stream.simulation.circuit.outputs, (batch, n_steps)
+        for attempt in range(_TRIALS):
+            inputs = self._inputs(attempt, batch, n_steps)
+            data = {node: inputs[node.name] for node in stream.fed}
+            values = trial.probed(stream.original, data, probes, shape, batch, CPU)
             expected = {
-                probe.name: np.array(value if probe.keep_history else value[:, -1:])
+                probe.name: value if probe.keep_history else value[:, -1:]
                 for probe, value in zip(probes, values, strict=True)
             }
             yield inputs, expected
 
-    def _inputs(self, trial: int, batch: int, n_steps: int) -> Arrays:
-        rng, inputs = np.random.RandomState(trial), {}
+    def _inputs(self, attempt: int, batch: int, n_steps: int) -> Arrays:
+        rng, inputs = np.random.RandomState(attempt), {}
         for node in self.stream.fed:
             if (x := self.sample.get(node.name)) is not None:
-                rows = (trial * batch + np.arange(batch)) % len(x)
+                rows = (attempt * batch + np.arange(batch)) % len(x)
                 x = x[rows][:, np.arange(n_steps) % x.shape[1]]
             else:
                 x = rng.uniform(-0.7, 0.7, (batch, 1, node.size))
@@ -140,7 +133,7 @@ class Verifier:
         }
 
 
-def fed_arrays(stream: Stream, x: Any, option: str) -> Arrays:
+def fed_arrays(stream: Stream, x: Sample, option: str) -> Arrays:
     """The user's data for exactly the inputs of the export, by name."""
     argument = f"Simulator.export.{option}"
     found = by_port(x, stream.fed, NODE, argument)
@@ -152,7 +145,7 @@ def fed_arrays(stream: Stream, x: Any, option: str) -> Arrays:
         )
     if found:
         check_inputs(
-            stream.simulation, {n.name: a for n, a in found.items()}, None, argument
+            stream.simulation, {n.owner: a for n, a in found.items()}, None, argument
         )
     return {node.name: found[node].astype(stream.dtype) for node in stream.fed}
 
@@ -169,7 +162,7 @@ def _errors(got: np.ndarray, expected: np.ndarray) -> tuple[float, float]:
     got, expected = np.broadcast_arrays(got.reshape(*got.shape[:2], -1), expected)
     difference = np.abs(got - expected).max(axis=2) / (np.abs(expected).max() or 1)
     # Steps at which both are silent say nothing.
-    active: Any = got.any(axis=2) | expected.any(axis=2)
+    active = np.logical_or(got.any(axis=2), expected.any(axis=2))
     medians = [
         np.median(d[a]) for d, a in zip(difference, active, strict=True) if a.any()
     ]

@@ -190,6 +190,8 @@ def read_wiring(
                 attr="Simulator.export",
             )
     network, copies = frozen_copy(simulation)
+    for port, level in simulation.hosts.levels.items():
+        copies[port.owner].output = np.array(level, float)
     ports = {port.name: copies[port.owner] for port in inputs}
     probes = {port.name: copies[port.owner] for port in outputs}
     linker = _Linker(simulation, copies, [port.owner for port in outputs])

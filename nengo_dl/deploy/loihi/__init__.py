@@ -6,8 +6,8 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import nengo
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
@@ -18,7 +18,7 @@ from nengo_dl.deploy import trial
 from nengo_dl.deploy.loihi import check, cores
 from nengo_dl.deploy.loihi.network import build_network
 from nengo_dl.deploy.loihi.placement import Placement, place
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.wiring import read_wiring
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
@@ -36,13 +36,15 @@ class _Survey:
 
     inputs: list[Input]
     outputs: list[Output]
-    blank: list[Any]
+    blank: list[nengo.Node]
     placement: Placement
     layers: list[cores.CoreSplit]
     findings: list[check.Finding]
 
 
-def _survey(simulation: Simulation, inputs: Any, outputs: Any, method: str) -> _Survey:
+def _survey(
+    simulation: Simulation, inputs: Ports, outputs: Ports, method: str
+) -> _Survey:
     circuit = simulation.circuit
     fed = choose_inputs(circuit, inputs, f"Simulator.{method}.inputs")
     probes = list(circuit.outputs)
@@ -57,7 +59,7 @@ def _survey(simulation: Simulation, inputs: Any, outputs: Any, method: str) -> _
 
 
 def check_loihi(
-    simulation: Simulation, *, inputs: Any = None, outputs: Any = None
+    simulation: Simulation, *, inputs: Ports = None, outputs: Ports = None
 ) -> Table:
     """
     What the chip cannot take, and what it would run differently, with remedies.
@@ -87,10 +89,10 @@ def export(
     simulation: Simulation,
     path: Path,
     *,
-    inputs: Any = None,
-    outputs: Any = None,
-    emulator: Any = None,
-    sample: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
+    emulator: str | os.PathLike[str] | None = None,
+    sample: Sample = None,
     tolerance: float = 0.25,
 ) -> Check:
     """
@@ -106,7 +108,7 @@ def export(
         message = "is for the run in the emulator. Pass emulator=... too."
         raise ValidationError(message, attr="Simulator.export.sample")
     survey = _survey(simulation, inputs, outputs, "export")
-    data = trial.sample_data(simulation, sample, survey.inputs)
+    data, shape = trial.sample_data(simulation, sample, survey.inputs)
     _report(survey.placement, survey.findings)
     network = build_network(survey.placement, survey.layers, survey.blank, nengo_loihi)
     network.dt = simulation.circuit.dt
@@ -124,7 +126,7 @@ def export(
     # The emulator cannot be reset, so both sides see the examples one after another.
     data = {port: array.reshape(1, -1, port.size) for port, array in data.items()}
     actual = emulate(emulator, path, {port.name: x[0] for port, x in data.items()})
-    expected = trial.probed(simulation, data, survey.outputs)
+    expected = trial.probed(simulation, data, survey.outputs, (1, shape[0] * shape[1]))
     start = min(round(survey.placement.settling / network.dt), len(actual[0]) // 2)
     error = trial.difference(
         [values[None, start:] for values in actual], [x[:, start:] for x in expected]
@@ -151,14 +153,24 @@ def _report(placement: Placement, found: list[check.Finding]) -> None:
         warn("Loihi will give other results:" + "".join(lines))
 
 
-def emulate(python: Any, path: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+def emulate(
+    python: str | os.PathLike[str], path: Path, inputs: dict[str, np.ndarray]
+) -> list[np.ndarray]:
     """The outputs of an exported network in the emulator, for (steps, size) inputs."""
     script = Path(__file__).with_name("emulator_script.py")
     with tempfile.TemporaryDirectory() as folder:
         given, taken = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
         np.savez(given, *inputs.values())
         interpreter = os.path.expanduser(python)
-        command = [interpreter, "-I", script, path, given, taken, *inputs]
+        command: list[str | Path] = [
+            interpreter,
+            "-I",
+            script,
+            path,
+            given,
+            taken,
+            *inputs,
+        ]
         try:
             done = subprocess.run(command, capture_output=True, text=True, check=False)
         except OSError as error:

@@ -10,7 +10,7 @@ from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 
 from nengo_dl._support.marks import is_internal
-from nengo_dl.deploy import chains, convolutions
+from nengo_dl.deploy import chains, convolutions, softmax
 from nengo_dl.deploy.wiring import End, Link, Wiring, has_neurons, owner, watches_output
 
 #: The filter that nengo-loihi puts after the neurons that carry a decoded value.
@@ -50,14 +50,8 @@ def is_summed(probe: nengo.Probe) -> bool:
 
 def is_softmax(node: nengo.Node) -> bool:
     """Whether a node is Keras' softmax over its last axis, which the host can do."""
-    if (layer := getattr(node, "tensor_func", None)) is None:
-        return False
-    import keras  # A simulator without TensorNodes has not loaded it.
-
-    if type(layer) is keras.layers.Activation:
-        return layer.activation is keras.activations.softmax
-    last = -1, len(node.shape_in)
-    return type(layer) is keras.layers.Softmax and layer.axis in last
+    layer, shape = (getattr(node, name, None) for name in ("tensor_func", "shape_in"))
+    return softmax.width_of(layer, shape) is not None
 
 
 def place(wiring: Wiring, config: nengo.Config) -> Placement:

@@ -14,7 +14,7 @@ from nengo_dl.deploy import trial
 from nengo_dl.deploy.nir import limits
 from nengo_dl.deploy.nir.read import from_nir
 from nengo_dl.deploy.nir.write import GraphWriter, needed_units
-from nengo_dl.deploy.target import Check
+from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.wiring import Wiring, read_wiring
 from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.runtime.simulation import Simulation
@@ -27,9 +27,9 @@ def export(
     path: Path,
     *,
     approximate: bool = False,
-    inputs: Any = None,
-    outputs: Any = None,
-    sample: Any = None,
+    inputs: Ports = None,
+    outputs: Ports = None,
+    sample: Sample = None,
     tolerance: float | None = None,
 ) -> Check:
     """
@@ -45,17 +45,17 @@ def export(
     tolerance = not_negative(tolerance, "Simulator.export.tolerance", finite=False)
     inputs = choose_inputs(circuit, inputs, "Simulator.export.inputs")
     outputs = choose_outputs(circuit, outputs, "Simulator.export.outputs")
-    data = trial.sample_data(simulation, sample, inputs)
+    data, shape = trial.sample_data(simulation, sample, inputs)
     wiring = read_wiring(simulation, inputs, outputs)
     left_out = _check_expressible(wiring, circuit.dt, approximate)
     writer = GraphWriter(nir, wiring, circuit.dt, circuit.settings.dtype, approximate)
     nir.write(path, writer.graph)
 
-    actual = _run_file(simulation, writer, path, data)
+    actual = _run_file(simulation, writer, path, data, shape)
     expected = [
         values[..., writer.order(wiring.probes[port.name]).ravel()]
         for port, values in zip(
-            outputs, trial.probed(simulation, data, outputs), strict=True
+            outputs, trial.probed(simulation, data, outputs, shape), strict=True
         )
     ]
     error = trial.difference(actual, expected)
@@ -91,7 +91,11 @@ def _check_expressible(wiring: Wiring, dt: float, approximate: bool) -> list[str
 
 
 def _run_file(
-    simulation: Simulation, writer: GraphWriter, path: Path, data: trial.Data
+    simulation: Simulation,
+    writer: GraphWriter,
+    path: Path,
+    data: trial.Data,
+    shape: trial.Extent,
 ) -> list[np.ndarray]:
     """The outputs of the graph in ``path``, in the order of the wiring's probes."""
     wiring, dtype = writer.wiring, simulation.settings.dtype
@@ -106,4 +110,6 @@ def _run_file(
         if (node := wiring.inputs[port.name]) in writer.keys
     }
     probes = [ports[network.outputs[writer.keys[p]]] for p in wiring.probes.values()]
-    return trial.probed(Simulation(model, circuit, simulation.seed), reordered, probes)
+    return trial.probed(
+        Simulation(model, circuit, simulation.seed), reordered, probes, shape
+    )

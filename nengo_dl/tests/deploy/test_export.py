@@ -177,9 +177,9 @@ def test_a_missing_runtime_is_reported_and_a_missing_converter_refused(
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     monkeypatch.setitem(sys.modules, "iree", None)
     with nengo_dl.Simulator(no_state()) as sim:
-        with pytest.raises(ImportError, match=r'pip install "nengo-dl\[onnx\]"'):
+        with pytest.raises(ImportError, match=r'pip install "\.\[onnx\]"'):
             sim.export(tmp_path / "a", "onnx")
-        with pytest.warns(UserWarning, match=r"not checked.*nengo-dl\[iree\]"):
+        with pytest.warns(UserWarning, match=r"not checked.*\[iree\]"):
             result = sim.export(tmp_path / "b", "stablehlo")
     assert not result.checked
     assert list(tmp_path.iterdir()) == [result.path]

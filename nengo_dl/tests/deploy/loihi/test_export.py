@@ -248,5 +248,5 @@ def test_only_the_export_needs_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nengo_loihi", None)
     with nengo_dl.Simulator(net) as sim:
         assert "error" not in sim.check_loihi().column("level")
-        with pytest.raises(ImportError, match=r"nengo-dl\[loihi\]"):
+        with pytest.raises(ImportError, match=r"install .*\[loihi\]"):
             sim.export(tmp_path / "net.pkl", "loihi")

@@ -170,7 +170,7 @@ def test_a_matrix_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nir", None)
-    with pytest.raises(ImportError, match=r"nengo-dl\[nir\]"):
+    with pytest.raises(ImportError, match=r"install .*\[nir\]"):
         export(chain(), tmp_path / "net.nir")
 
 
