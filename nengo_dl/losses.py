@@ -2,17 +2,20 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import ops
 from nengo.exceptions import ValidationError
 
+from nengo_dl.engines.graph.backends import Tensor
+
 __all__ = ["Regularize", "nan_mse"]
 
 
 @keras.saving.register_keras_serializable("nengo_dl")
-def nan_mse(y_true: Any, y_pred: Any) -> Any:
+def nan_mse(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """
     The mean squared error, where a NaN target means "any value will do".
 
@@ -21,7 +24,7 @@ def nan_mse(y_true: Any, y_pred: Any) -> Any:
     return ops.mean(_nan_squares(y_true, y_pred))
 
 
-def _nan_squares(y_true: Any, y_pred: Any) -> Any:
+def _nan_squares(y_true: Tensor, y_pred: Tensor) -> Tensor:
     y_pred = ops.convert_to_tensor(y_pred)
     y_true = ops.cast(y_true, y_pred.dtype)
     return ops.square(ops.where(ops.isnan(y_true), 0, y_pred - y_true))
@@ -36,8 +39,7 @@ class Regularize(keras.losses.Loss):
     """
     The mean norm of a probed value, such as weights or firing rates.
 
-    The target is ignored, but one of rank 3 must be given, such as zeros of shape
-    ``(examples, 1, 1)``. Where the value is zero, the gradient is zero too.
+    It needs no target, and ignores any. Where the value is zero, so is the gradient.
 
     Parameters
     ----------
@@ -48,7 +50,14 @@ class Regularize(keras.losses.Loss):
         pair of axes for a matrix norm. None takes each step's value as one vector.
     """
 
-    def __init__(self, order: Any = 2, axis: Any = None, **kwargs: Any) -> None:
+    ignores_target = True
+
+    def __init__(
+        self,
+        order: float | str = 2,
+        axis: int | Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.order, self.axis = order, axis
         if order not in ("euclidean", "fro") and not (
@@ -60,7 +69,13 @@ class Regularize(keras.losses.Loss):
                 obj=self,
             )
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def __call__(
+        self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None
+    ) -> Tensor:
+        """As any Keras loss, but ``y_true`` may be None."""
+        return super().__call__(y_pred, y_pred, sample_weight)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The mean norm of each example and step."""
         axes = self._axes(len(y_pred.shape) - 2)
         if isinstance(self.axis, list | tuple) and not isinstance(self.order, str):
@@ -74,7 +89,7 @@ class Regularize(keras.losses.Loss):
     def _axes(self, rank: int) -> tuple[int, ...]:
         if self.axis is None:
             return tuple(range(2, 2 + rank))
-        axes = self.axis if isinstance(self.axis, list | tuple) else [self.axis]
+        axes = self.axis if isinstance(self.axis, Sequence) else [self.axis]
         if not all(a in range(-rank, rank) for a in axes):
             raise ValidationError(
                 f"the probed value has {rank} axes after batch and time, got "
@@ -89,7 +104,7 @@ class Regularize(keras.losses.Loss):
         return {**super().get_config(), "order": self.order, "axis": self.axis}
 
 
-def _vector_norm(x: Any, order: float, axes: tuple[int, ...]) -> Any:
+def _vector_norm(x: Tensor, order: float, axes: tuple[int, ...]) -> Tensor:
     if order == math.inf:
         return ops.max(ops.abs(x), axes)
     # A root has an infinite slope at 0, which silent neurons would turn into NaN.
@@ -97,7 +112,7 @@ def _vector_norm(x: Any, order: float, axes: tuple[int, ...]) -> Any:
     return _power(total, 1 / order)
 
 
-def _power(x: Any, exponent: float) -> Any:
+def _power(x: Tensor, exponent: float) -> Tensor:
     if exponent == 1:
         return x
     zero = ops.equal(x, 0)

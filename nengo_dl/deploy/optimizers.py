@@ -1,11 +1,14 @@
 """A copy of the user's optimizer for other variables, checked against the original."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError
+
+from nengo_dl.training.keras_internals import excluded_from_decay
 
 Variables = Sequence[keras.Variable]
 
@@ -30,8 +33,7 @@ def _carry_settings(
             _carry_settings(getattr(copy, name), ours, value, theirs)
         elif np.isscalar(value) and not name.startswith("_") and name != "built":
             setattr(copy, name, value)
-    # Keras has no public way to read what exclude_from_weight_decay was given.
-    spared = original._is_excluded_from_weight_decay
+    spared = partial(excluded_from_decay, original)
     pairs = zip(ours, theirs, strict=True)
     copy.exclude_from_weight_decay([our for our, their in pairs if spared(their)])
 

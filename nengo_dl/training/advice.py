@@ -1,6 +1,6 @@
 """Errors and warnings about calls that would run, but not as the user means."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -14,103 +14,116 @@ from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.barriers import warn_of_barriers
 from nengo_dl.training.examples import Examples
+from nengo_dl.training.model import SimulatorModel
+from nengo_dl.training.steps import MinibatchStep
+
+_REPLACE = "Replace those values, as np.nan_to_num does, or scale them down."
+_SKIP = "Replace those values or, to skip NaN, use nengo_dl.losses.nan_mse."
 
 
-class Checks:
+class Advisor:
     """Checks every minibatch of one call, and advises once, on the first."""
 
     def __init__(
         self,
         simulation: Simulation,
-        model: Any,
-        kind: str,
-        stateful: bool,
-        callbacks: list[Any],
+        step: MinibatchStep,
+        callbacks: Sequence[keras.callbacks.Callback],
     ) -> None:
-        self.simulation, self.model = simulation, model
-        self.kind, self.stateful = kind, stateful
+        self.simulation, self.step, self.model = simulation, step, step.model
+        self.method = f"Simulator.{step.method}"
         self.outputs = {port.name: port for port in simulation.circuit.outputs}
-        self.advised = False
-        # Users' own code in the network may replace NaN, and this callback expects it.
-        self.nan_is_foreseen = any(
+        self.stops_on_nan = any(
+            isinstance(callback, keras.callbacks.TerminateOnNaN)
+            for callback in callbacks
+        )
+        # Users' own code in the network may replace NaN.
+        self._takes_nan = any(
             isinstance(group.kind, Call) and group.inputs
             for group in simulation.plan.groups
-        ) or any(isinstance(c, keras.callbacks.TerminateOnNaN) for c in callbacks)
+        )
+        self._advised = False
+        self._reported: set[str] = set()
 
-    def __call__(self, examples: Examples) -> None:
+    def check(self, examples: Examples) -> None:
+        """Check a minibatch."""
+        self.check_values(examples)
+        if not self._advised:
+            self._advised = True
+            self._advise(examples)
+
+    def check_values(self, examples: Examples) -> None:
+        """Check any number of examples, but for values that have not been read."""
         size = self.simulation.minibatch_size
-        if self.stateful and examples.count % size:
+        if self.step.stateful and examples.count % size:
             raise ValidationError(
                 f"a stateful call needs whole minibatches of {size}, got "
                 f"{examples.count} examples. Trim or pad the data, or leave stateful "
                 "off.",
-                attr=f"Simulator.{self.kind}.x",
+                attr=f"{self.method}.x",
             )
-        self._check_inputs(examples)
-        for name, target in examples.targets.items():
-            if loss := self.model.objective.losses.get(name):
-                loss.check_labels(target, (self.outputs[name].shape or (1,))[-1])
-        if not self.advised:
-            self.advised = True
-            self._advise(examples)
+        if not self._takes_nan:
+            self._check_inputs(examples)
+        if self.step.method != "predict":
+            self._check_targets(examples)
 
     def _check_inputs(self, examples: Examples) -> None:
         """A neuron is silent on NaN, so the loss would not show what it destroys."""
+        plan, dtype = self.simulation.plan, self.simulation.settings.dtype
         for port, array in examples.inputs.items():
-            if self.nan_is_foreseen or is_finite(array):
-                continue
-            if is_finite(array[..., _columns_in_use(self.simulation.plan, port)]):
-                continue
-            problem = f"data for {port.owner} holds NaN or infinity"
-            remedy = "Replace those values, as np.nan_to_num does."
-            if self.kind == "fit":
-                raise ValidationError(
-                    f"{problem}, which would turn parameters into NaN. {remedy}",
-                    attr="Simulator.fit.x",
-                )
-            warn(f"The {problem}, so those examples' results mean nothing. {remedy}")
-            self.nan_is_foreseen = True
-
-    def _advise(self, examples: Examples) -> None:
-        if self.kind != "predict":
-            self._check_targets(examples)
-            self._warn_of_unscored(examples)
-        if examples.n_steps == 1 and not self.stateful:
-            self._warn_of_synapses()
-        if self.kind == "fit":
-            scored = self.model.objective.losses.keys() & examples.targets.keys()
-            warn_of_barriers(self.simulation, [self.outputs[n].signal for n in scored])
+            if isinstance(array, np.ndarray) and not is_finite(array, dtype):
+                if not is_finite(array[..., _columns_in_use(plan, port)], dtype):
+                    self._not_finite(f"data for {port.owner}", dtype, "x", _REPLACE)
 
     def _check_targets(self, examples: Examples) -> None:
-        objective = self.model.objective
-        missing = [name for name in objective.losses if name not in examples.targets]
-        nothing = len(missing) == len(objective.losses)
-        if self.kind == "fit" and nothing and not self.model.graph.keras_layers:
-            raise ValidationError(
-                f"no probe has both a loss and a target. Those with a loss: "
-                f"{list(objective.losses)}; with a target: {list(examples.targets)}. "
-                "Give both, through compile(loss=...) and fit(y=...).",
-                attr="Simulator.fit.y",
-            )
-        if missing and (nothing or isinstance(objective.given["loss"], dict)):
-            warn(
-                f"There is a loss but no target for {listing(map(repr, missing))}, "
-                "so that loss is 0. A loss that ignores its target still needs one, "
-                "such as zeros of shape (examples, 1, 1)."
-            )
-        for name, loss in objective.losses.items():
-            if name in examples.targets:
-                port = self.outputs[name]
-                steps = examples.n_steps if port.keep_history else 1
-                loss.warn_of_misfit(examples.targets[name], (steps, *port.shape))
+        objective = self.model.compiled_objective
+        objective.require_targets(examples.targets, f"{self.method}.y")
+        for name, target in examples.targets.items():
+            if (loss := objective.losses.get(name)) and isinstance(target, np.ndarray):
+                loss.check_labels(target, (self.outputs[name].shape or (1,))[-1])
+                if loss.needs_finite and not is_finite(target, objective.dtype):
+                    what = f"the target of probe {name!r}"
+                    self._not_finite(what, objective.dtype, "y", _SKIP)
 
-    def _warn_of_unscored(self, examples: Examples) -> None:
-        metrics = self.model.objective.metrics.items()
-        if idle := [repr(key) for key, m in metrics if m.probe not in examples.targets]:
-            warn(
-                f"There is no target for the probe of {listing(idle)}, so that result "
-                "is 0, whatever the network does. Give the probe a target in y too."
+    def _not_finite(self, what: str, dtype: str, argument: str, remedy: str) -> None:
+        problem = f"{what} holds NaN, infinity or a value too large for {dtype}"
+        if self.stops_on_nan and argument == "y":
+            return
+        if self.step.trains:
+            raise ValidationError(
+                f"{problem}, which would spoil the parameters. {remedy}",
+                attr=f"{self.method}.{argument}",
             )
+        if what not in self._reported:
+            self._reported.add(what)
+            warn(f"In {self.method}, {problem}: its results mean nothing. {remedy}")
+
+    def _advise(self, examples: Examples) -> None:
+        if self.step.method != "predict":
+            self._advise_on_targets(examples)
+        if examples.n_steps == 1 and not self.step.stateful:
+            self._warn_of_synapses()
+
+    def _advise_on_targets(self, examples: Examples) -> None:
+        objective = self.model.compiled_objective
+        scored = objective.losses.keys() & {*examples.targets, *objective.untargeted}
+        for name in scored & examples.targets.keys():
+            port = self.outputs[name]
+            steps = examples.n_steps if port.keep_history else 1
+            objective.losses[name].warn_of_misfit(
+                examples.targets[name], (steps, *port.shape)
+            )
+        if idle := objective.asked_in_vain(examples.targets):
+            warn(
+                f"There is no target for the probe of {listing(map(repr, idle))}, so "
+                "that result is left out. Give the probe a target in y too."
+            )
+        if self.step.trains:
+            graph = self.model.graph
+            penalized = graph.keras_layers or any(v.regularizer for v in graph.banks)
+            if not (scored or penalized):
+                raise SimulationError("There is no loss. Call compile(loss=...).")
+            warn_of_barriers(self.simulation, [self.outputs[n].signal for n in scored])
 
     def _warn_of_synapses(self) -> None:
         network, objective = self.simulation.network, self.model.objective
@@ -138,7 +151,7 @@ def _columns_in_use(plan: Plan, port: Input) -> np.ndarray:
     return used
 
 
-def require_trainable(simulation: Simulation, model: Any) -> None:
+def require_trainable(simulation: Simulation, model: SimulatorModel | None) -> None:
     """Refuse to train a network in which nothing can change."""
     if simulation.settings.inference_only:
         raise SimulationError(

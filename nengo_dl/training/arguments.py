@@ -2,14 +2,15 @@
 
 import inspect
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import keras
+import nengo
 from nengo.exceptions import SimulationError, ValidationError
+from numpy.typing import ArrayLike
 
-from nengo_dl._support.checks import known_keywords, whole_number
+from nengo_dl._support.checks import known_keywords, not_negative, whole_number
 from nengo_dl._support.messages import warn
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import sources
@@ -20,16 +21,25 @@ from nengo_dl.training.examples import (
     with_targets,
 )
 
+#: One array, a list by position, or a dict by object or name.
+Arrays = (
+    ArrayLike
+    | Sequence[ArrayLike]
+    | Mapping[nengo.Node | nengo.Probe | str, ArrayLike]
+    | None
+)
+#: Arrays, or something that yields minibatches of them.
+Data = Arrays | keras.utils.PyDataset | Iterable[object]
+Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
-def check_keywords(method: str, options: dict[str, Any], *own: str) -> None:
+
+def check_keywords(method: str, options: Iterable[str], *own: str) -> None:
     """Refuse keywords that are neither of Keras' ``method`` nor our ``own``."""
     known = {*inspect.signature(getattr(keras.Model, method)).parameters, *own}
     known_keywords(options, known - {"self", "kwargs"}, f"Simulator.{method}")
-    for name in options.keys() & {"epochs", "initial_epoch"}:
-        options[name] = whole_number(options[name], f"Simulator.{method}.{name}", 0)
 
 
-def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
+def drop_unused(options: dict[str, object], minibatch_size: int) -> None:
     """Remove the arguments that set another minibatch size, or that Keras 3 dropped."""
     for name in ("workers", "use_multiprocessing", "max_queue_size"):
         if options.pop(name, None) is not None:
@@ -45,11 +55,10 @@ def drop_unused(options: dict[str, Any], minibatch_size: int) -> None:
 def read(
     simulation: Simulation,
     method: str,
-    x: Any,
-    y: Any = None,
-    sample_weight: Any = None,
+    x: Data,
+    y: Arrays = None,
+    sample_weight: Arrays = None,
     n_steps: int | None = None,
-    class_weight: Any = None,
 ) -> Examples | sources.Source:
     """Arrays, checked now, or a stream, whose items are checked as they come."""
     if inspect.isgeneratorfunction(x):
@@ -59,8 +68,7 @@ def read(
         )
     if not sources.is_stream(x):
         examples = read_inputs(simulation, x, n_steps, method)
-        examples = with_targets(simulation, examples, y, sample_weight, method)
-        return with_class_weights(examples, class_weight, method)
+        return with_targets(simulation, examples, y, sample_weight, method)
     if n_steps is not None:
         raise SimulationError(
             "n_steps cannot be given with a generator or dataset. Each item's length "
@@ -72,25 +80,37 @@ def read(
             "(x, y) or (x, y, sample_weight).",
             attr=f"{method}.y",
         )
+    return sources.from_stream(x, lambda i: sources.read_item(simulation, i, method))
 
-    def item(value: Any) -> Examples:
-        return with_class_weights(
-            sources.read_item(simulation, value, method), class_weight, method
+
+def by_class(data: sources.Source, weights: Mapping[int, float]) -> sources.Source:
+    """The minibatches of ``data``, weighted by the ``class_weight`` of ``fit``."""
+    argument = "Simulator.fit.class_weight"
+    if not isinstance(weights, Mapping):
+        raise ValidationError(
+            f"expected a dict from class to weight, got {type(weights).__name__}.",
+            attr=argument,
         )
+    checked = {k: not_negative(w, f"{argument}[{k!r}]") for k, w in weights.items()}
+    return replace(
+        data,
+        start=lambda rng: (with_class_weights(e, checked) for e in data.start(rng)),
+    )
 
-    return sources.from_stream(x, item)
+
+def validation_frequency(given: int | Sequence[int]) -> int | list[int]:
+    """The ``validation_freq`` of ``fit``: a period, or the epochs themselves."""
+    argument = "Simulator.fit.validation_freq"
+    if isinstance(given, Sequence):
+        return [whole_number(epoch, argument, 0) for epoch in given]
+    return whole_number(given, argument, 1)
 
 
 def read_validation(
-    simulation: Simulation, data: Any, steps: int | None, n_steps: int | None
+    simulation: Simulation, data: Data, n_steps: int | None
 ) -> Examples | sources.Source:
     """The ``validation_data`` of ``fit``."""
     method = "Simulator.fit.validation_data"
-    if isinstance(data, Iterator) and steps is None:
-        data = list(data)  # every epoch needs it again
-        return sources.from_stream(
-            data, lambda i: sources.read_item(simulation, i, method)
-        )
     if sources.is_stream(data):
         return read(simulation, method, data)
     if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
@@ -103,12 +123,14 @@ def read_validation(
     return read(simulation, method, x, y, weight, None if _has_inputs(x) else n_steps)
 
 
-def _has_inputs(x: Any) -> bool:
+def _has_inputs(x: object) -> bool:
     return x is not None and not (isinstance(x, dict | list | tuple) and len(x) == 0)
 
 
-def split(data: Any, fraction: Any, weighted: bool) -> tuple[Examples, Examples]:
-    """The examples to train on, and the last ``fraction``, ``weighted`` or not."""
+def split(
+    data: Examples | sources.Source, fraction: float
+) -> tuple[Examples, Examples]:
+    """The examples to train on, and the last ``fraction``."""
     argument = "Simulator.fit.validation_split"
     if not isinstance(data, Examples):
         raise ValidationError(
@@ -124,5 +146,4 @@ def split(data: Any, fraction: Any, weighted: bool) -> tuple[Examples, Examples]
             f"each side, got {fraction!r}.",
             attr=argument,
         )
-    held = data.take(slice(cut, None))
-    return data.take(slice(cut)), held if weighted else replace(held, weights={})
+    return data.take(slice(cut)), data.take(slice(cut, None))

@@ -2,10 +2,9 @@
 
 import collections
 from collections.abc import Iterable
-from typing import Any
 
 import nengo
-from nengo.builder import Operator, Signal
+from nengo.builder import Model, Operator, Signal
 
 from nengo_dl._support.messages import listing, warn
 from nengo_dl.plan.kinds import Host
@@ -14,10 +13,10 @@ from nengo_dl.runtime.simulation import Simulation
 
 def _upstream(
     start: Iterable[Signal], writers: dict[Signal, list[Operator]], stop: set[Operator]
-) -> set[Any]:
+) -> set[Signal | Operator]:
     """The signals and operators that ``start`` depends on, up to ``stop``."""
     todo = [signal.base for signal in start]
-    seen: set[Any] = set(todo)
+    seen: set[Signal | Operator] = set(todo)
     while todo:
         for operator in writers[todo.pop()]:
             if operator not in seen:
@@ -42,7 +41,7 @@ def warn_of_barriers(simulation: Simulation, signals: list[Signal]) -> None:
             writers[signal.base].append(operator)
     reached = _upstream(signals, writers, set(hosts))
     hidden = _upstream(signals, writers, set()) - reached
-    lost: dict[Any, str] = {
+    lost: dict[Signal | Operator, str] = {
         p.signal.base: f"the {p.attribute} of {p.owner}"
         for p in circuit.parameters
         if p.trainable and p.signal.base in hidden
@@ -63,7 +62,7 @@ def warn_of_barriers(simulation: Simulation, signals: list[Signal]) -> None:
         )
 
 
-def _owner(operator: Operator, model: Any) -> str:
+def _owner(operator: Operator, model: Model) -> str:
     """The node or neurons whose code an operator runs, or else its own description."""
     written = {*operator.sets, *operator.incs, *operator.updates}
     for obj, signals in model.sig.items():

@@ -1,13 +1,14 @@
 """From checked examples to the arrays that one compiled step takes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from nengo.builder.processes import SimProcess
 
+from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.training.examples import Examples
+from nengo_dl.training.examples import Examples, summing_dtype
 
 
 class Batch(NamedTuple):
@@ -17,10 +18,10 @@ class Batch(NamedTuple):
     ``extent`` is empty, with shape (examples, steps, 0): compiled code sees shapes.
     """
 
-    extent: Any
-    inputs: tuple[Any, ...]
-    targets: dict[str, Any]
-    weights: dict[str, Any]
+    extent: Tensor
+    inputs: tuple[Tensor, ...]
+    targets: Values
+    weights: Values
 
 
 class Filler:
@@ -33,16 +34,13 @@ class Filler:
         self.first_step = simulation.store.step + 1
         self._shared: dict[int, dict[Input, np.ndarray]] = {}
 
-    def follow_clock(self) -> None:
-        """Start the next minibatch at the simulator's time, if that moves on."""
-        if self.stateful:
-            self.first_step = self.simulation.store.step + 1
-            self._shared.clear()
-
     def batch(self, examples: Examples, blank: bool = False) -> Batch:
         """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
+        first_step = self.simulation.store.step + 1
+        if self.stateful or first_step != self.first_step:
+            self.first_step, self._shared = first_step, {}
         dtype, ports = self.simulation.settings.dtype, self.simulation.circuit.inputs
-        exact = "float32" if dtype == "float16" else dtype
+        exact = summing_dtype(dtype)
         missing = [port for port in ports if port not in examples.inputs]
         inputs = {**self._own(missing, examples, blank), **examples.inputs}
         targets = {n: y for n, y in examples.targets.items() if n in self.probes}
@@ -50,7 +48,7 @@ class Filler:
         return Batch(
             np.zeros((examples.count, examples.n_steps, 0), dtype),
             tuple(np.asarray(inputs[port], dtype) for port in ports),
-            {name: _target(y, exact) for name, y in targets.items()},
+            {name: as_target(y, exact) for name, y in targets.items()},
             {name: np.asarray(weight, exact) for name, weight in weights.items()},
         )
 
@@ -75,7 +73,7 @@ class Filler:
         return shared | values
 
 
-def _target(y: np.ndarray, dtype: str) -> np.ndarray:
+def as_target(y: np.ndarray, dtype: str) -> np.ndarray:
     """Integers stay integers, for losses that index with them."""
     fits = np.can_cast(y.dtype, "int32") or (
         y.dtype.kind in "iu"

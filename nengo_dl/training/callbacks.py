@@ -3,11 +3,12 @@
 import copy
 import re
 import sys
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 from nengo.exceptions import ValidationError
 
+from nengo_dl.training.arguments import Callbacks
 from nengo_dl.training.objective import Objective
 
 # Which way a metric improves, by the name of its class or else by its own.
@@ -28,7 +29,7 @@ _WRITERS = (
 )
 
 
-def callbacks_for(given: Any, chief: bool) -> list[Any]:
+def callbacks_for(given: Callbacks, chief: bool) -> list[keras.callbacks.Callback]:
     """The user's callbacks. On all workers but the chief, they write no files."""
     if isinstance(given, keras.callbacks.CallbackList):
         given = given.callbacks
@@ -44,7 +45,7 @@ def callbacks_for(given: Any, chief: bool) -> list[Any]:
     return [_reader(c) for c in callbacks if not isinstance(c, _WRITERS)]
 
 
-def _reader(callback: Any) -> Any:
+def _reader(callback: keras.callbacks.Callback) -> keras.callbacks.Callback:
     if isinstance(callback, keras.callbacks.BackupAndRestore):
         callback = copy.copy(callback)
         callback.save_freq, callback.delete_checkpoint = sys.maxsize, False
@@ -57,12 +58,19 @@ def _mode(*names: str) -> str:
     return next(found, "auto")
 
 
-def set_directions(callbacks: list[Any], objective: Objective) -> None:
+def training_key(key: str) -> str:
+    """A result's name in ``fit``, where only validation's may begin with ``val_``."""
+    return f"train_{key}" if key.startswith("val_") else key
+
+
+def set_directions(
+    callbacks: Sequence[keras.callbacks.Callback], objective: Objective
+) -> None:
     """Tell callbacks that monitor a probe's result which way is better: Keras can't."""
     modes = {f"{name}_loss": "min" for name in objective.losses}
     for key, metric in objective.metrics.items():
         modes[key] = _mode(type(metric.tracker).__name__, metric.name)
-    modes |= {f"val_{key}": mode for key, mode in modes.items()}
+    modes = {n: m for k, m in modes.items() for n in (training_key(k), f"val_{k}")}
     for callback in callbacks:
         monitor = getattr(callback, "monitor", None)
         if getattr(callback, "mode", None) == "auto" and isinstance(monitor, str):

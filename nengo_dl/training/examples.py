@@ -1,21 +1,26 @@
 """Users' inputs, targets and sample weights, checked and kept on the host."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl._support.checks import real_array
-from nengo_dl.plan.circuit import Input
+from nengo_dl._support.checks import finite, real_array
+from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime import feeds, ports
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.training.stored import Choice, StoredRows, loaded, open_array
 
 
 @dataclass(frozen=True)
 class Examples:
-    """Inputs by node, and targets and sample weights by probe name."""
+    """
+    Inputs by node, and targets and sample weights by probe name.
+
+    Inputs and targets may be `StoredRows`, until the examples are `loaded`.
+    """
 
     count: int
     n_steps: int
@@ -23,48 +28,70 @@ class Examples:
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
 
-    def take(self, index: slice | np.ndarray) -> "Examples":
-        """Some of the examples."""
-        chosen = range(self.count)[index] if isinstance(index, slice) else index
+    def each(self, function: Callable[[Any], Any]) -> "Examples":
+        """These examples, with ``function`` of each array."""
         parts: list[Any] = [
-            {key: array[index] for key, array in arrays.items()}
+            {key: function(array) for key, array in arrays.items()}
             for arrays in (self.inputs, self.targets, self.weights)
         ]
-        return Examples(len(chosen), self.n_steps, *parts)
+        return Examples(self.count, self.n_steps, *parts)
+
+    def take(self, index: Choice) -> "Examples":
+        """Some of the examples."""
+        chosen = range(self.count)[index] if isinstance(index, slice) else index
+        return replace(self.each(lambda array: array[index]), count=len(chosen))
+
+    def loaded(self) -> "Examples":
+        """These examples, in memory."""
+        return self.each(loaded)
 
 
-def by_name(given: Mapping[Any, Any], probes: Any, argument: str) -> dict[str, Any]:
-    """A dict by probe or by name, as one by name."""
+def by_name(
+    given: Mapping[Any, Any], probes: Sequence[Output], argument: str
+) -> dict[str, Any]:
+    """A dict by probe, label or name, as one by name."""
     found = ports.find(probes, given, ports.PROBE, argument)
     return {port.name: value for port, value in zip(found, given.values(), strict=True)}
 
 
-def read_inputs(simulation: Simulation, x: Any, n_steps: Any, method: str) -> Examples:
+def read_inputs(
+    simulation: Simulation, x: object, n_steps: int | None, method: str
+) -> Examples:
     """The examples of ``x``, in any of the forms made of arrays."""
-    inputs, count, n_steps = feeds.check_inputs(simulation, x, n_steps, f"{method}.x")
+    inputs, count, n_steps = feeds.check_inputs(
+        simulation, x, n_steps, f"{method}.x", read=open_array
+    )
     return Examples(count, n_steps, inputs)
 
 
 def with_targets(
-    simulation: Simulation, examples: Examples, y: Any, weight: Any, method: str
+    simulation: Simulation, examples: Examples, y: object, weight: object, method: str
 ) -> Examples:
     """``examples`` with their targets and sample weights."""
     probes = simulation.circuit.outputs
-    given = feeds.by_port(y, probes, ports.PROBE, f"{method}.y")
+    given = feeds.by_port(y, probes, ports.PROBE, f"{method}.y", read=open_array)
     targets = {port.name: target for port, target in given.items()}
     if targets and not examples.inputs:  # nothing else says how many examples there are
-        first = np.atleast_1d(next(iter(targets.values())))
-        examples = replace(examples, count=len(first))
+        shape = next(iter(targets.values())).shape
+        examples = replace(examples, count=shape[0] if shape else 1)
     for name, target in targets.items():
         _check_target(target, name, examples, f"{method}.y")
-    weights = _weights(weight, probes, targets, examples, f"{method}.sample_weight")
+    argument, dtype = f"{method}.sample_weight", simulation.settings.dtype
+    weights = _weights(weight, probes, targets, examples, argument)
+    for name, array in weights.items():
+        finite(array, summing_dtype(dtype), f"the weights for probe {name!r}", argument)
     return replace(examples, targets=targets, weights=weights)
 
 
+def summing_dtype(dtype: str) -> str:
+    """The type of targets, weights and losses in a simulation of this type."""
+    return "float32" if dtype == "float16" else dtype
+
+
 def _check_target(
-    target: np.ndarray, name: str, examples: Examples, argument: str
+    target: np.ndarray | StoredRows, name: str, examples: Examples, argument: str
 ) -> None:
-    if target.ndim >= 3 and len(target) == examples.count > 0:
+    if len(target.shape) >= 3 and len(target) == examples.count > 0:
         return
     hints = {
         1: " For class labels, use y[:, None, None].",
@@ -72,15 +99,15 @@ def _check_target(
     }
     raise ValidationError(
         f"targets for probe {name!r} must have shape ({examples.count}, steps, size), "
-        f"one for each example, got {target.shape}.{hints.get(target.ndim, '')}",
+        f"one for each example, got {target.shape}.{hints.get(len(target.shape), '')}",
         attr=argument,
     )
 
 
 def _weights(
     given: Any,
-    probes: Any,
-    targets: Mapping[str, Any],
+    probes: Sequence[Output],
+    targets: Mapping[str, object],
     examples: Examples,
     argument: str,
 ) -> dict[str, np.ndarray]:
@@ -110,30 +137,24 @@ def _weights(
     return weights
 
 
-def _one_per_probe(given: Any, probes: int, count: int) -> bool:
+def _one_per_probe(given: object, probes: int, count: int) -> bool:
     """Whether a list holds an array for each probe, not a weight for each example."""
     if not isinstance(given, list | tuple) or len(given) != probes:
         return False
     return all(w is None or np.shape(w)[:1] == (count,) for w in given)
 
 
-def with_class_weights(examples: Examples, class_weight: Any, method: str) -> Examples:
+def with_class_weights(examples: Examples, weights: Mapping[int, float]) -> Examples:
     """``examples``, weighted by their class, which is a label or a one-hot target."""
-    if class_weight is None:
-        return examples
-    if (
-        not isinstance(class_weight, Mapping)
-        or examples.weights
-        or len(examples.targets) != 1
-    ):
+    if examples.weights or len(examples.targets) != 1:
         raise ValidationError(
-            "expected a dict from class to weight, targets for one probe only, and no "
-            "sample weights. Otherwise give sample_weight by probe.",
-            attr=f"{method}.class_weight",
+            "expected targets for one probe only, and no sample weights. Otherwise "
+            "give sample_weight by probe.",
+            attr="Simulator.fit.class_weight",
         )
     ((name, target),) = examples.targets.items()
     labels = np.rint(target[..., 0]) if target.shape[-1] == 1 else target.argmax(-1)
     weight = np.ones(labels.shape)
-    for label, value in class_weight.items():
+    for label, value in weights.items():
         weight[labels == int(label)] = value
     return replace(examples, weights={name: weight})

@@ -3,15 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
+import nengo
 import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
+from nengo_dl._support.checks import finite
+from nengo_dl.plan.circuit import Output
 from nengo_dl.runtime.ports import choose_outputs
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.batches import Batch
 from nengo_dl.training.examples import read_inputs
-from nengo_dl.training.replicas import Replicas, detached
+from nengo_dl.training.replicas.protocol import Replicas, Tensors
+from nengo_dl.training.stateless import detached
 from nengo_dl.training.steps import simulate
+
+#: Under ``"analytic"`` and ``"numeric"``, a matrix for each input node.
+Jacobians = dict[str, list[np.ndarray]]
 
 _NUDGES = {"float16": 2.0**-5, "float32": 2.0**-10, "float64": 2.0**-20}
 _LARGEST_JACOBIAN = 10**8
@@ -21,18 +28,20 @@ _METHOD = "Simulator.check_gradients"
 def check_gradients(
     simulation: Simulation,
     replicas: Replicas,
-    inputs: Any,
-    outputs: Any,
+    inputs: object,
+    outputs: object,
     atol: float,
     rtol: float,
-) -> dict[Any, dict[str, list[np.ndarray]]]:
+) -> dict[nengo.Probe, Jacobians]:
     """The Jacobians, of shape (outputs, inputs), of each probe by each input node."""
     circuit, graph = simulation.circuit, simulation.graph
     dtype = simulation.settings.dtype
     probes = choose_outputs(circuit, outputs, f"{_METHOD}.outputs")
     given, count, n_steps = {}, simulation.minibatch_size, 2 * simulation.unroll
     if inputs is not None:
-        examples = read_inputs(simulation, inputs, None, _METHOD)
+        examples = read_inputs(simulation, inputs, None, _METHOD).loaded()
+        for port, array in examples.inputs.items():
+            finite(array, dtype, f"data for {port.owner}", f"{_METHOD}.inputs")
         given, count, n_steps = dict(examples.inputs), examples.count, examples.n_steps
     xs = [
         np.array(given.get(p, np.zeros((count, n_steps, p.size))), dtype)
@@ -40,7 +49,7 @@ def check_gradients(
     ]
     extent = np.zeros((count, n_steps, 0), dtype)
 
-    def function(values: list[Any]) -> list[Any]:
+    def function(values: Tensors) -> Tensors:
         # Detached, so that no evaluation learns online or moves a statistic.
         batch = Batch(extent, tuple(values), {}, {})
         found, _ = detached(
@@ -60,7 +69,6 @@ def check_gradients(
 
     simulation.store.reset_state()
     analytic, numeric = _analytic(evaluate, xs), _numeric(evaluate, xs, _NUDGES[dtype])
-    simulation.hosts.reset(simulation.seed)
     results = {}
     for probe, by_ad, by_nudge in zip(probes, analytic, numeric, strict=True):
         for port, a, n in zip(circuit.inputs, by_ad, by_nudge, strict=True):
@@ -69,7 +77,7 @@ def check_gradients(
     return results
 
 
-def _check_size(xs: list[np.ndarray], probes: list[Any], values: int) -> None:
+def _check_size(xs: list[np.ndarray], probes: list[Output], values: int) -> None:
     entries = sum(x.size for x in xs) * values * sum(p.signal.size for p in probes)
     if not 0 < entries <= _LARGEST_JACOBIAN:
         raise ValidationError(

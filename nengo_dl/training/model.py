@@ -1,19 +1,34 @@
 """``sim.keras_model``: a functional model whose losses and results go by probe."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import keras
+import numpy as np
 from keras import ops
+from nengo.exceptions import SimulationError
 
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.kernels.layers import own_metrics
 from nengo_dl.storage.atomic import replacing
+from nengo_dl.tensor_graph import TensorGraph
+from nengo_dl.training.constants import with_constants
+from nengo_dl.training.examples import by_name
 from nengo_dl.training.objective import Objective
+from nengo_dl.training.optimizers import treat_by_parameter
 from nengo_dl.training.positional_files import GraphModel
 
-#: The arguments of ``compile`` that go by probe, in the order that Keras has them.
-BY_PROBE = ("loss", "loss_weights", "metrics", "weighted_metrics")
+# The arguments of ``compile`` that go by probe, in the order that Keras has them.
+_BY_PROBE = ("loss", "loss_weights", "metrics", "weighted_metrics")
+
+
+class Passenger(Protocol):
+    """Arrays that travel in the model's weights files, and are not its variables."""
+
+    def save(self) -> dict[str, np.ndarray]: ...
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None: ...
 
 
 @keras.saving.register_keras_serializable("nengo_dl")
@@ -21,11 +36,13 @@ class SimulatorModel(GraphModel):
     """
     The model around a ``TensorGraph``.
 
-    It differs from a stock model in two ways. Losses and metrics are given and reported
-    by probe name, even for one probe. Files are replaced whole or not at all.
+    It differs from a stock model in four ways. Losses and metrics go by probe, even for
+    one probe. The optimizer sees each Nengo parameter as one weight.
+    Constant inputs may be left out. Files are replaced whole or not at all.
     """
 
     objective: Objective | None = None
+    passenger: Passenger | None = None
 
     #: False on the workers of a cluster that must not write files.
     chief = True
@@ -37,7 +54,7 @@ class SimulatorModel(GraphModel):
     jit_asked: bool | None = None
 
     @classmethod
-    def around(cls, graph: Any) -> "SimulatorModel":
+    def around(cls, graph: TensorGraph) -> "SimulatorModel":
         """The model of ``graph``."""
         nodes, n_steps = graph.build_inputs()
         inputs = [*nodes.values(), n_steps]
@@ -46,11 +63,32 @@ class SimulatorModel(GraphModel):
         return model
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: dict[str, object] | None = None
+    ) -> "SimulatorModel":
         """The model of a ``.keras`` file."""
         model = super().from_config(config, custom_objects)
         model.name_outputs()
         return model
+
+    @property
+    def compiled_objective(self) -> Objective:
+        """The losses and metrics, which must have been set."""
+        if self.objective is None:
+            raise SimulationError("There is no loss to compute. Call compile() first.")
+        return self.objective
+
+    @property
+    def stacks(self) -> dict[int, int]:
+        """By ``id``, how many parameters are in each variable that has several."""
+        banks = zip(self.graph.plan.banks, self.graph.banks, strict=True)
+        return {id(v): len(b.parameters) for b, v in banks if len(b.parameters) > 1}
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
+        """As in Keras, with the values of constant nodes where none are given."""
+        names = [tensor.name for tensor in self.inputs]
+        inputs = with_constants(self.graph.plan.circuit, names, inputs)
+        return super().__call__(inputs, *args, **kwargs)
 
     def name_outputs(self) -> None:
         """Keras would name every output after the one layer."""
@@ -59,10 +97,10 @@ class SimulatorModel(GraphModel):
 
     def compile(self, optimizer: Any = "rmsprop", *args: Any, **kwargs: Any) -> None:
         """As in Keras. A list has one entry per probe, and a dict goes by name."""
-        kwargs.update(zip(BY_PROBE, args, strict=False))
-        given = {key: kwargs.pop(key, None) for key in BY_PROBE}
-        names = self.output_names[:-1]
-        objective = Objective(names, self.graph.dtype, self.replicated, **given)
+        kwargs.update(zip(_BY_PROBE, args, strict=False))
+        given = {key: kwargs.pop(key, None) for key in _BY_PROBE}
+        probes = self.graph.plan.circuit.outputs
+        objective = Objective(probes, self.graph.dtype, self.replicated, **given)
         asked = kwargs.pop("jit_compile", "auto")
         best = self.graph.compile_outside and not kwargs.get("run_eagerly")
         jit = best if asked in ("auto", None) else bool(asked)
@@ -70,6 +108,25 @@ class SimulatorModel(GraphModel):
         super().compile(optimizer, jit_compile=jit and not self.replicated, **kwargs)
         self.objective = objective
         self.jit_asked = None if asked in ("auto", None) else jit
+        if self.optimizer is not None:
+            treat_by_parameter(self.optimizer, self.stacks)
+
+    def build_optimizer(self) -> None:
+        """Make the optimizer's state, unless it has that."""
+        treat_by_parameter(self.optimizer, self.stacks)  # its settings may be new
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+            treat_by_parameter(self.optimizer, self.stacks)  # so may those it wraps
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """The model has no variables of its own, but may have a `passenger`."""
+        for name, array in (self.passenger.save() if self.passenger else {}).items():
+            store[name] = array
+
+    def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Hand what `save_own_variables` wrote to the `passenger`, if there is one."""
+        if self.passenger:
+            self.passenger.load({name: np.array(store[name]) for name in store.keys()})
 
     def get_compile_config(self) -> dict[str, Any]:
         """The arguments of ``compile``, for a ``.keras`` file."""
@@ -83,17 +140,29 @@ class SimulatorModel(GraphModel):
         if config:
             self.compile(**keras.saving.deserialize_keras_object(config))
             if self.optimizer is not None:
-                self.optimizer.build(self.trainable_variables)
+                self.build_optimizer()
 
     @property
-    def metrics(self) -> list[Any]:
+    def metrics(self) -> list[keras.metrics.Metric]:
         """The total loss first, then those of Keras layers, then the probes'."""
-        return [*super().metrics, *(self.objective.trackers if self.objective else [])]
+        scores = self.objective.scores if self.objective else []
+        return [*self._unscored_metrics(), *(score.tracker for score in scores)]
 
-    def get_metrics_result(self) -> dict[str, Any]:
+    def _unscored_metrics(self) -> list[keras.metrics.Metric]:
+        """Without those that a model in a TensorNode got from its own ``compile``."""
+        inner = {id(metric) for metric in self.graph.metrics}
+        own = [metric for metric in super().metrics if id(metric) not in inner]
+        layers = self.graph.keras_layers
+        return [*own, *{id(m): m for x in layers for m in own_metrics(x)}.values()]
+
+    def results(self, targets: Collection[str]) -> Values:
+        """The running results of all but the probes without ``targets``."""
+        stock = {metric.name: metric.result() for metric in self._unscored_metrics()}
+        return stock | (self.objective.results(targets) if self.objective else {})
+
+    def get_metrics_result(self) -> Values:
         """The running results, under the keys of ``History.history``."""
-        stock = {metric.name: metric.result() for metric in super().metrics}
-        return {**stock, **(self.objective.results() if self.objective else {})}
+        return self.results(self.output_names)
 
     def compute_loss(
         self,
@@ -104,30 +173,34 @@ class SimulatorModel(GraphModel):
         training: bool = True,
     ) -> Any:
         """The compiled loss, for a training loop of your own."""
-        if self.objective is None:
-            raise ValueError("There is no loss to compute. Call compile() first.")
+        objective = self.compiled_objective
         targets, outputs, weights = self._by_name(y, y_pred, sample_weight)
+        objective.require_targets(targets, "keras_model.y")
         n = ops.shape(next(iter(outputs.values())))[0]
-        terms = self.objective.terms(targets, outputs, weights, slice(None))
+        terms = objective.terms(targets, outputs, weights, slice(None))
         for name, term in terms.items():
-            self.objective.losses[name].tracker.update_state(term, n)
-        return self.objective.total(terms, self.losses)
+            objective.losses[name].tracker.update_state(term, n)
+        return objective.total(terms, self.losses)
 
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         """Update the compiled metrics, and return all results."""
+        targets, outputs, weights = self._by_name(y, y_pred, sample_weight)
         if self.objective is not None:
-            self.objective.update(*self._by_name(y, y_pred, sample_weight))
-        return self.get_metrics_result()
+            self.objective.update(targets, outputs, weights)
+        return self.results(targets)
 
     def _by_name(self, y: Any, y_pred: Any, weight: Any) -> list[dict[str, Any]]:
-        names = self.output_names[:-1]
+        names, probes = self.output_names[:-1], self.graph.plan.circuit.outputs
         if not isinstance(weight, Mapping | list | tuple):
             weight = [weight] * len(names)
         found = []
         for given, dtype in ((y, None), (y_pred, None), (weight, self.graph.dtype)):
-            if not isinstance(given, Mapping):
+            if isinstance(given, Mapping):
+                given = {k: v for k, v in given.items() if k != "steps_run"}
+                given = by_name(given, probes, "keras_model.y")
+            else:
                 values = given if isinstance(given, list | tuple) else [given]
                 given = dict(zip(names, values, strict=False))
             found.append(
@@ -139,18 +212,22 @@ class SimulatorModel(GraphModel):
             )
         return found
 
-    def save(self, filepath: Any, overwrite: bool = True, **kwargs: Any) -> None:
+    def save(self, filepath: str | Path, overwrite: bool = True, **kwargs: Any) -> None:
         """As in Keras."""
         self._write(super().save, filepath, overwrite, kwargs)
 
     def save_weights(
-        self, filepath: Any, overwrite: bool = True, **kwargs: Any
+        self, filepath: str | Path, overwrite: bool = True, **kwargs: Any
     ) -> None:
         """As in Keras."""
         self._write(super().save_weights, filepath, overwrite, kwargs)
 
     def _write(
-        self, save: Any, path: Any, overwrite: bool, kwargs: dict[str, Any]
+        self,
+        save: Callable[..., None],
+        path: str | Path,
+        overwrite: bool,
+        kwargs: dict[str, Any],
     ) -> None:
         if not self.chief:
             return
@@ -163,7 +240,9 @@ class SimulatorModel(GraphModel):
             outside.submit(_replace, save, path, overwrite, kwargs).result()
 
 
-def _replace(save: Any, path: Any, overwrite: bool, kwargs: dict[str, Any]) -> None:
+def _replace(
+    save: Callable[..., None], path: str | Path, overwrite: bool, kwargs: dict[str, Any]
+) -> None:
     one_file = overwrite and "://" not in str(path) and not kwargs.get("max_shard_size")
     if not (one_file and str(path).endswith((".keras", ".h5", ".hdf5"))):
         save(path, overwrite=overwrite, **kwargs)  # Keras refuses other endings

@@ -163,7 +163,7 @@ def _matching_optimizer(
     try:
         yield
     finally:
-        del optimizer.load_own_variables
+        optimizer.load_own_variables = load
 
 
 def _is_first(path: Path) -> bool:

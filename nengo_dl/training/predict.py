@@ -1,14 +1,12 @@
 """The loop of ``predict``. Unlike Keras', it moves each minibatch off the device."""
 
-import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import keras
 import numpy as np
 from nengo.exceptions import ValidationError
 
-from nengo_dl.training.loop import Driver
+from nengo_dl.training.passes import DataPass, events_for
 
 
 class _Rows:
@@ -43,38 +41,28 @@ class _Rows:
 
 
 def predict(
-    model: Any,
-    program: Callable[[Any], Any],
-    driver: Driver,
-    callbacks: list[Any],
-    verbose: Any,
+    data: DataPass,
+    callbacks: Sequence[keras.callbacks.Callback],
+    verbose: int | str,
     total: int | None,
 ) -> dict[str, np.ndarray]:
-    """Each probe's values for all of the driver's minibatches, by name."""
-    if driver.feed.peek() is None:
+    """Each probe's values for all the minibatches, of ``total`` examples, by name."""
+    if data.feed.peek() is None:
         raise ValidationError("there is no data.", attr="Simulator.predict.x")
-    steps, names = driver.feed.length, model.output_names[:-1]
-    events = keras.callbacks.CallbackList(
-        callbacks,
-        add_progbar=verbose != 0,
-        verbose=verbose,
-        epochs=1,
-        steps=steps,
-        model=model,
-    )
+    model, events = data.step.model, events_for(data, callbacks, verbose)
+    names = model.output_names[:-1]
     rows = {name: _Rows(name, total) for name in names}
     model.stop_predicting = False
     events.on_predict_begin()
-    for index in itertools.islice(itertools.count(), steps):
-        if model.stop_predicting or driver.feed.peek() is None:
-            break
+    for index in data.indices():
         events.on_predict_batch_begin(index)
-        driver.filler.follow_clock()
-        outputs = {name: np.asarray(y) for name, y in driver.run(program).items()}
+        outputs = {name: np.asarray(y) for name, y in data.run().outputs.items()}
         for name, part in outputs.items():
             rows[name].add(part)
         # Keras queues the logs for a thread, so only callbacks of the user's get data.
         logs = {"outputs": [outputs[name] for name in names]} if callbacks else {}
         events.on_predict_batch_end(index, logs)
+        if model.stop_predicting:
+            break
     events.on_predict_end()
     return {name: found.joined() for name, found in rows.items()}

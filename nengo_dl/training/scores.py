@@ -1,6 +1,8 @@
 """One loss or one metric on one probe."""
 
+import contextlib
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 from keras import ops
 from nengo.exceptions import ValidationError
 
-from nengo_dl._support.checks import is_finite
 from nengo_dl._support.messages import warn
+from nengo_dl.engines.graph.backends import Tensor
+
+Comparison = Callable[[Tensor, Tensor], Tensor]
 
 # For one output, for a class label, and for a one-hot target.
 _BY_SHAPE = {
@@ -25,10 +29,12 @@ _BY_SHAPE = {
         "categorical_crossentropy",
     ),
 }
+# How backends complain of a number's type, as when a float is used as an index.
+_ABOUT_TYPES = re.compile(r"(?i)\bu?int(\d+|eger)?\b|d(ata)?[ _]?type")
 _SHORT_NAMES = {"acc": "accuracy", "ce": "crossentropy"}
 
 
-def _by_shape(kind: str, y_true: Any, y_pred: Any) -> Any:
+def _by_shape(kind: str, y_true: Tensor, y_pred: Tensor) -> Tensor:
     variant = 0 if y_pred.shape[-1] == 1 else 1 if y_true.shape[-1] == 1 else 2
     return getattr(keras.metrics, _BY_SHAPE[kind][variant])(y_true, y_pred)
 
@@ -56,10 +62,13 @@ def _name(identifier: Any) -> str:
     return getattr(source, "name", getattr(source, "__name__", type(source).__name__))
 
 
-def _has_terms(function: Any) -> bool:
+def _is_ours(function: object) -> bool:
+    return getattr(function, "__module__", None) == "nengo_dl.losses"
+
+
+def _has_terms(function: object) -> bool:
     """Whether it is one of our losses that is the mean of its ``terms``."""
-    ours = getattr(function, "__module__", None) == "nengo_dl.losses"
-    return ours and hasattr(function, "terms")
+    return _is_ours(function) and hasattr(function, "terms")
 
 
 def _is_stock(function: Any) -> bool:
@@ -69,7 +78,7 @@ def _is_stock(function: Any) -> bool:
     return module.startswith("keras.") or source is _by_shape or _has_terms(source)
 
 
-def _aligned(values: Any, weight: Any) -> tuple[Any, Any]:
+def _aligned(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Both, at one shape. They agree from the left, since the batch comes first."""
     rank = max(len(values.shape), len(weight.shape))
     values, weight = (
@@ -87,25 +96,26 @@ class Score:
     """A comparison of a probe's output with its target."""
 
     #: The Keras metric that holds the running result.
-    tracker: Any
+    tracker: keras.metrics.Metric
 
     def __init__(self, probe: str, identifier: Any, function: Any, dtype: str) -> None:
         self.probe, self.function, self.dtype = probe, function, dtype
         self.name = _name(identifier)
         self.stock = _is_stock(function)
+        #: Whether it gets integer targets as they are; None until it has had any.
+        self.wants_integers: bool | None = False if self.stock else None
 
-    def apply(self, function: Callable[..., Any], y_true: Any, y_pred: Any) -> Any:
+    def apply(self, function: Comparison, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """``function(y_true, y_pred)``, or an error that names the probe and shapes."""
         y_pred = ops.cast(y_pred, self.dtype)
+        integers = not keras.backend.is_float_dtype(y_true.dtype)
         try:
-            target = self._target(ops.cast(y_true, self.dtype), y_pred)
-            try:
-                return function(target, y_pred)
-            except Exception:
-                # Some functions do arithmetic on integer targets, and others index.
-                if self.stock or keras.backend.is_float_dtype(y_true.dtype):
-                    raise
-                return function(y_true, y_pred)
+            floats = self._target(ops.cast(y_true, self.dtype), y_pred)
+            if integers and self.wants_integers is None:
+                return self._first_with_integers(function, y_true, floats, y_pred)
+            return function(
+                y_true if integers and self.wants_integers else floats, y_pred
+            )
         except Exception as error:
             shapes = (
                 f"targets of shape {tuple(y_true.shape)} with the output of probe "
@@ -123,7 +133,48 @@ class Score:
                 )
             raise ValidationError(message, attr="y") from error
 
-    def _target(self, y_true: Any, y_pred: Any) -> Any:
+    def _first_with_integers(
+        self, function: Comparison, integers: Tensor, floats: Tensor, y_pred: Tensor
+    ) -> Tensor:
+        """
+        Find out, once, whether a user's function does arithmetic on labels or indexes.
+
+        It gets floats, as in Keras 3, unless it complains of their type.
+        """
+        counts = self.tracker is self.function
+        try:
+            # A metric must not keep what it has counted before it complains.
+            with keras.StatelessScope() if counts else contextlib.nullcontext():
+                result = function(floats, y_pred)
+        except Exception as error:
+            if not _ABOUT_TYPES.search(str(error)):
+                raise
+            result, self.wants_integers = function(integers, y_pred), True
+            return result
+        self.wants_integers = False
+        return function(floats, y_pred) if counts else result
+
+    def _weighted(self, values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """Both, at one shape, unless the weights are for steps that were pooled."""
+        steps = weight.shape[1] if len(weight.shape) > 1 else 1
+        if steps > 1 and tuple(values.shape[1:2]) not in ((steps,), (None,)):
+            raise ValidationError(
+                f"there is a weight for each of {steps} steps, but {self.name} on "
+                f"probe {self.probe!r} gives values of shape {tuple(values.shape)}, "
+                "and not one for each step. Give sample_weight the shape (examples,). "
+                "To leave out padding, put the mask into the targets and apply it in "
+                "the function.",
+                attr="sample_weight",
+            )
+        if len(values.shape) and values.shape[0] not in (weight.shape[0], 1, None):
+            raise ValidationError(
+                f"{self.name} on probe {self.probe!r} must give values for each of the "
+                f"{weight.shape[0]} examples, got shape {tuple(values.shape)}.",
+                attr="sample_weight",
+            )
+        return _aligned(values, weight)
+
+    def _target(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         if not self.stock or len(y_true.shape) != len(y_pred.shape):
             return y_true
         if y_pred.shape[-1] == 1 < y_true.shape[-1]:
@@ -132,10 +183,12 @@ class Score:
             return ops.repeat(y_true, ops.shape(y_pred)[1], axis=1)
         return y_true
 
-    def values(self, y_true: Any, y_pred: Any) -> Any:
+    def values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The function's result, before any mean or sum that Keras would take."""
         function = self.function
-        if type(function).__call__ is keras.losses.Loss.__call__:
+        if type(function).__call__ is keras.losses.Loss.__call__ or (
+            isinstance(function, keras.losses.Loss) and _is_ours(function)
+        ):
             # Its own reduction would work in its own dtype, and on one replica's rows.
             function = function.call
         if (result := self.apply(function, y_true, y_pred)) is None:
@@ -164,11 +217,14 @@ class Score:
 class ProbeLoss(Score):
     """A loss on one probe, with its weight in the total and its running mean."""
 
-    def __init__(self, probe: str, identifier: Any, weight: float, dtype: str) -> None:
+    def __init__(
+        self, probe: str, identifier: Any, weight: float | keras.Variable, dtype: str
+    ) -> None:
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
-        self.takes_nan = _has_terms(function)
-        if self.takes_nan:
+        self.needs_finite = self.stock and not _has_terms(function)
+        self.ignores_target = getattr(function, "ignores_target", False)
+        if _has_terms(function):
             self.function = function.terms
         self.weight = weight
         self.reduction = getattr(function, "reduction", "mean")
@@ -187,11 +243,6 @@ class ProbeLoss(Score):
                 f"so {self.name} compares every dimension with one number. Give a "
                 "target for each, or for class labels a sparse loss"
             )
-        elif not (self.takes_nan or is_finite(targets)):
-            problem = (
-                f"and they hold NaN or infinity, so {self.name} is not finite. To skip "
-                "such values, use nengo_dl.losses.nan_mse"
-            )
         else:
             return
         warn(
@@ -199,25 +250,25 @@ class ProbeLoss(Score):
             f"{targets.shape[1:]}, {problem}."
         )
 
-    def part(self, y_true: Any, y_pred: Any, weight: Any, rows: slice) -> Any:
+    def part(
+        self, y_true: Tensor, y_pred: Tensor, weight: Tensor, rows: slice, share: Tensor
+    ) -> Tensor:
         """
-        What ``rows`` add to the minibatch's loss. The parts sum to the loss.
+        What ``rows``, a ``share`` of the minibatch, add to its loss.
 
         ``y_true`` and the sample ``weight`` are the whole minibatch's, and ``y_pred``
-        has only those rows.
+        has only those rows. Either of the first two may be None.
         """
-        values = self.values(y_true[rows], y_pred)
-        share = share_of(rows, y_true.shape[0])
+        values = self.values(y_pred if y_true is None else y_true[rows], y_pred)
         if weight is not None:
-            if len(values.shape) == 0:
+            single = len(values.shape) == 0
+            values, spread = self._weighted(values, weight[rows])
+            if single:
                 warn(
                     f"The loss {self.name} on probe {self.probe!r} gives one number "
-                    "per minibatch, so sample weights scale it by their mean. Return "
-                    "one value per example to weight each."
+                    "per minibatch, so sample weights scale it by their mean, as in "
+                    "Keras. Return one value per example to weight each."
                 )
-            values, spread = self.apply(
-                lambda *_: _aligned(values, weight[rows]), weight, y_pred
-            )
             values = values * spread
             if self.reduction == "mean_with_sample_weight":
                 share = ops.divide_no_nan(ops.cast(share, self.dtype), ops.mean(weight))
@@ -241,7 +292,7 @@ class ProbeMetric(Score):
         else:
             self.tracker = function
 
-    def update(self, y_true: Any, y_pred: Any, weight: Any) -> None:
+    def update(self, y_true: Tensor, y_pred: Tensor, weight: Tensor) -> None:
         """Count these examples."""
         weight = weight if self.weighted else None
         if self.tracker is self.function:
@@ -249,11 +300,14 @@ class ProbeMetric(Score):
             return
         values = self.values(y_true, y_pred)
         if weight is None:
-            weight = ops.ones(ops.shape(y_true)[:1], self.dtype)
-        values, weight = _aligned(values, weight)
+            values, weight = _aligned(
+                values, ops.ones(ops.shape(y_true)[:1], self.dtype)
+            )
+        else:
+            values, weight = self._weighted(values, weight)
         self.tracker.update_state(ops.ravel(values), ops.ravel(weight))
 
-    def _update_object(self, weight: Any, y_true: Any, y_pred: Any) -> None:
+    def _update_object(self, weight: Tensor, y_true: Tensor, y_pred: Tensor) -> None:
         if weight is not None:
-            weight = _aligned(y_pred[:, :, 0], weight)[1]
+            weight = self._weighted(y_pred[:, :, 0], weight)[1]
         self.tracker.update_state(y_true, y_pred, sample_weight=weight)

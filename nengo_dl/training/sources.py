@@ -1,6 +1,7 @@
 """Where minibatches come from: arrays, ``PyDataset``, ``tf.data`` and generators."""
 
 import collections
+import inspect
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -9,6 +10,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import scipy.sparse
 from nengo.exceptions import ValidationError
 
 from nengo_dl.plan.circuit import Input
@@ -21,14 +23,19 @@ Shuffle = np.random.Generator | None
 
 @dataclass(frozen=True)
 class Source:
-    """``start`` begins a pass over the data, of ``length`` minibatches if known."""
+    """
+    ``start`` begins a pass over the data, of ``length`` minibatches if known.
+
+    A generator that was ``under_way`` when it came has left its beginning behind.
+    """
 
     start: Callable[[Shuffle], Iterable[Examples]]
     length: int | None
     restarts: bool = True
+    under_way: bool = False
 
 
-def is_stream(x: Any) -> bool:
+def is_stream(x: object) -> bool:
     """Whether ``x`` yields minibatches, rather than holding arrays."""
     if isinstance(x, Iterator | keras.utils.PyDataset) or hasattr(x, "element_spec"):
         return True
@@ -43,9 +50,9 @@ def from_arrays(examples: Examples, size: int, by_batch: bool = False) -> Source
     def start(rng: Shuffle) -> Iterator[Examples]:
         if rng is None or by_batch:
             order = starts if rng is None else rng.permutation(starts)
-            return (examples.take(slice(i, i + size)) for i in order)
+            return (examples.take(slice(i, i + size)).loaded() for i in order)
         shuffled = rng.permutation(examples.count)
-        return (examples.take(shuffled[i : i + size]) for i in starts)
+        return (examples.take(shuffled[i : i + size]).loaded() for i in starts)
 
     return Source(start, len(starts))
 
@@ -57,7 +64,13 @@ def from_stream(stream: Any, read: Callable[[Any], Examples]) -> Source:
             lambda rng: (read(i) for i in _items(stream, rng)), stream.num_batches
         )
     if isinstance(stream, Iterator):
-        return Source(lambda _: map(read, stream), None, restarts=False)
+        # A generator may fill one buffer again, while we still hold what it gave.
+        return Source(
+            lambda _: (read(item).each(np.array) for item in stream),
+            None,
+            restarts=False,
+            under_way=inspect.isgenerator(stream) and stream.gi_suspended,
+        )
     if hasattr(stream, "element_spec") and not hasattr(stream, "as_numpy_iterator"):
         raise ValidationError(
             "got a dataset that is already distributed. Pass the tf.data.Dataset of "
@@ -71,7 +84,7 @@ def from_stream(stream: Any, read: Callable[[Any], Examples]) -> Source:
     return Source(lambda _: map(read, stream), length)
 
 
-def read_item(simulation: Simulation, item: Any, method: str) -> Examples:
+def read_item(simulation: Simulation, item: object, method: str) -> Examples:
     """A stream's item: ``x``, ``(x,)``, ``(x, y)`` or ``(x, y, sample_weight)``."""
     parts = item if isinstance(item, tuple | list) else (item,)
     if not 1 <= len(parts) <= 3:
@@ -86,7 +99,8 @@ def read_item(simulation: Simulation, item: Any, method: str) -> Examples:
         steps, x = x["n_steps"], {k: v for k, v in x.items() if k != "n_steps"}
     elif isinstance(x, tuple | list) and _ends_in_steps(x, simulation.circuit.inputs):
         steps, x = x[-1], tuple(x[:-1])
-    if any(len(getattr(a, "shape", ())) in (1, 2) for a in keras.tree.flatten(x)):
+    dense = (a for a in keras.tree.flatten(x) if not scipy.sparse.issparse(a))
+    if any(len(getattr(a, "shape", ())) in (1, 2) for a in dense):
         raise ValidationError(
             "each item must be a whole minibatch, with inputs of shape (batch, steps, "
             f"size), got {keras.tree.map_structure(np.shape, x)}. Add the axis that is "
@@ -97,8 +111,8 @@ def read_item(simulation: Simulation, item: Any, method: str) -> Examples:
     if not examples.inputs and np.ndim(steps) == 2:
         examples = Examples(len(np.asarray(steps)), examples.n_steps, {})
     if method.endswith("predict"):
-        return examples
-    return with_targets(simulation, examples, y, weight, method)
+        return examples.loaded()
+    return with_targets(simulation, examples, y, weight, method).loaded()
 
 
 def _ends_in_steps(x: Sequence[Any], nodes: Sequence[Input]) -> bool:
@@ -119,7 +133,7 @@ def _length(steps: Any, method: str) -> int | None:
     return int(values[0])
 
 
-def _items(dataset: Any, rng: Shuffle) -> Iterator[Any]:
+def _items(dataset: keras.utils.PyDataset, rng: Shuffle) -> Iterator[object]:
     """One pass over a ``PyDataset``, with its hooks and its workers."""
     dataset.on_epoch_begin()
     count = dataset.num_batches
@@ -142,21 +156,21 @@ def _items(dataset: Any, rng: Shuffle) -> Iterator[Any]:
 
 
 # In a worker process, the dataset that it serves: it is sent once, not with each index.
-_ADOPTED: list[Any] = []
+_ADOPTED: list[keras.utils.PyDataset] = []
 
 
-def _adopt(dataset: Any) -> None:
+def _adopt(dataset: keras.utils.PyDataset) -> None:
     _ADOPTED[:] = [dataset]
 
 
-def _fetch(index: int) -> Any:
+def _fetch(index: int) -> object:
     return _ADOPTED[0][index]
 
 
 def _prefetched(
-    pool: Executor, fetch: Callable[[int], Any], order: Iterable[int], ahead: int
-) -> Iterator[Any]:
-    pending: collections.deque[Future[Any]] = collections.deque()
+    pool: Executor, fetch: Callable[[int], object], order: Iterable[int], ahead: int
+) -> Iterator[object]:
+    pending: collections.deque[Future[object]] = collections.deque()
     try:
         for index in order:
             pending.append(pool.submit(fetch, index))
@@ -172,22 +186,32 @@ class Feed:
     The minibatches of each epoch, handed out one at a time.
 
     With ``steps``, an epoch has that many. If ``cycle``, it then goes on where the last
-    one ended, and the data starts over when it runs out.
+    one ended, and the data starts over when it runs out. ``clock`` counts minibatches,
+    and stood at ``began`` when the present pass did. With a ``seed``, that shuffles it.
     """
 
-    def __init__(self, source: Source, steps: int | None, cycle: bool = False) -> None:
-        self.source, self.cycle = source, cycle and steps is not None
-        limits = [steps] if self.cycle else [steps, source.length]
+    def __init__(
+        self, source: Source, steps: int | None, cycle: bool, seed: int | None
+    ) -> None:
+        self.source, self.seed = source, seed
+        self.cycle = cycle and steps is not None
+        limits = [steps, keras.config.max_steps_per_epoch()]
+        limits += [] if self.cycle else [source.length]
         self.length = min((n for n in limits if n is not None), default=None)
-        self._rng: Shuffle = None
+        self.clock = self.began = 0
         self._pass: Iterator[Examples] | None = None
         self._peeked: Examples | None = None
 
-    def begin(self, rng: Shuffle = None) -> None:
-        """Start an epoch, in which any new pass is shuffled by ``rng``."""
-        self._rng = rng
-        if self.source.restarts and not self.cycle:
+    def begin(self) -> None:
+        """Start an epoch."""
+        if self.source.restarts and not self.cycle and self.clock != self.began:
             self.close()
+
+    def seek(self, began: int, clock: int) -> None:
+        """Go to where a feed of the same data stood."""
+        self.clock = began
+        while self.clock < clock and not self.source.under_way and self.peek():
+            next(self)
 
     def peek(self) -> Examples | None:
         """The next minibatch, without using it up, or None at the end."""
@@ -196,17 +220,18 @@ class Feed:
             if self._peeked is None and self.cycle and self.source.restarts:
                 self.close()
         if self._pass is None:
-            self._pass = iter(self.source.start(self._rng))
+            self.began, rng = self.clock, None
+            if self.seed is not None:
+                rng = np.random.default_rng([self.seed % 2**32, self.began])
+            self._pass = iter(self.source.start(rng))
             self._peeked = next(self._pass, None)
         return self._peeked
-
-    def __iter__(self) -> "Feed":
-        return self
 
     def __next__(self) -> Examples:
         examples, self._peeked = self.peek(), None
         if examples is None:
             raise StopIteration
+        self.clock += 1
         return examples
 
     def close(self) -> None:

@@ -1,25 +1,47 @@
-"""What happens to one minibatch, for ``backends.replicas`` to compile."""
+"""What happens to one minibatch, for ``replicas`` to compile."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
+import keras
 from keras import ops
 
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.tensor_graph import TensorGraph
 from nengo_dl.training.batches import Batch
+from nengo_dl.training.model import SimulatorModel
+from nengo_dl.training.optimizers import leaves
 from nengo_dl.training.scores import share_of
+
+Method = Literal["fit", "evaluate", "predict"]
 
 
 class Outcome(NamedTuple):
     """What some rows add to the loss and to each probe's loss, and their outputs."""
 
-    loss: Any
-    terms: dict[str, Any]
-    outputs: dict[str, Any]
+    loss: Tensor
+    terms: Values
+    outputs: Values
+
+
+class Findings(NamedTuple):
+    """
+    What a minibatch gives.
+
+    ``logs`` has the running results, and ``outputs`` the probes' values. ``gradients``
+    are still to be applied; ``squares`` has the sum of squares of each weight's.
+    """
+
+    logs: Values
+    outputs: Values
+    gradients: list[Tensor]
+    squares: list[Tensor]
 
 
 def simulate(
-    graph: Any, batch: Batch, rows: slice, training: bool, stateful: bool
-) -> dict[str, Any]:
+    graph: TensorGraph, batch: Batch, rows: slice, training: bool, stateful: bool
+) -> Values:
     """The probes' values for ``rows`` of ``batch``, by name."""
     count = batch.extent[rows].shape[0]
     inputs = [
@@ -35,48 +57,46 @@ def simulate(
 
 
 @dataclass(frozen=True)
-class Step:
+class MinibatchStep:
     """
-    A step of ``"fit"``, ``"evaluate"`` or ``"predict"``.
+    The work of ``method`` on one minibatch.
 
-    With ``norms``, a training step also reports the size of each gradient.
+    Replicas add up their gradients before they measure them only if ``exact_norms``.
     """
 
-    model: Any
-    kind: str
+    model: SimulatorModel
+    method: Method
     stateful: bool
-    norms: bool = False
+    exact_norms: bool = False
 
     @property
     def trains(self) -> bool:
-        """Whether gradients are applied."""
-        return self.kind == "fit"
+        """Whether there are gradients."""
+        return self.method == "fit"
 
     def forward(self, batch: Batch, rows: slice) -> Outcome:
         """Simulate ``rows`` of the minibatch, and find their part of the loss."""
-        graph, objective = self.model.graph, self.model.objective
+        graph = self.model.graph
         outputs = simulate(graph, batch, rows, self.trains, self.stateful)
-        if self.kind == "predict":
+        if self.method == "predict":
             return Outcome(None, {}, outputs)
-        count = batch.extent[rows].shape[0]
+        objective, count = self.model.compiled_objective, batch.extent[rows].shape[0]
         outputs = {  # a probe on weights has one value for the whole minibatch
             name: y
             if y.shape[0] == count
             else ops.broadcast_to(y, (count, *y.shape[1:]))
             for name, y in outputs.items()  # a softmax must reach its loss untouched
-            if name in batch.targets
+            if name in batch.targets or name in objective.untargeted
         }
-        terms = objective.terms(batch.targets, outputs, batch.weights, rows)
         share = share_of(rows, batch.extent.shape[0])
-        loss = objective.total(terms, graph.losses, share)
-        scored = {metric.probe for metric in objective.metrics.values()}
-        return Outcome(loss, terms, {n: y for n, y in outputs.items() if n in scored})
+        terms = objective.terms(batch.targets, outputs, batch.weights, rows, share)
+        return Outcome(objective.total(terms, graph.losses, share), terms, outputs)
 
     def record(self, batch: Batch, rows: slice, outcome: Outcome) -> None:
         """Add ``rows`` to the running losses and metrics, by their count."""
-        if self.kind == "predict":
+        if self.method == "predict":
             return
-        objective, count = self.model.objective, batch.extent[rows].shape[0]
+        objective, count = self.model.compiled_objective, batch.extent[rows].shape[0]
         share = share_of(rows, batch.extent.shape[0])
         self.model.metrics[0].update_state(outcome.loss / share, count)
         for name, term in outcome.terms.items():
@@ -87,39 +107,41 @@ class Step:
         )
         objective.update(targets, outcome.outputs, weights)
 
-    def measure(self, gradients: list[Any]) -> dict[str, Any]:
-        """The norm of each Nengo parameter's gradient, by bank, if they are wanted."""
-        if not self.norms:
-            return {}
-        graph = self.model.graph
-        found = dict(
-            zip(map(id, self.model.trainable_variables), gradients, strict=True)
-        )
-        scale = self.model.optimizer.scale_loss(1.0)
-        return {
-            bank.name: ops.norm(
-                ops.reshape(found[id(v)], (len(bank.parameters), -1)), axis=1
-            )
-            / scale
-            for bank, v in zip(graph.plan.banks, graph.banks, strict=True)
-            if id(v) in found
-        }
+    def logs(self, batch: Batch) -> Values:
+        """The running results of the losses and metrics that ``batch`` counts in."""
+        return {} if self.method == "predict" else self.model.results(batch.targets)
 
-    def report(self, outputs: dict[str, Any], norms: dict[str, Any]) -> Any:
-        """What the step returns: the outputs, or the running results and ``norms``."""
-        if self.kind == "predict":
-            return outputs
-        return self.model.get_metrics_result(), norms
+    def squares(self, gradients: Sequence[Tensor]) -> list[Tensor]:
+        """
+        The sum of squares of each weight's gradient; a bank has one per parameter.
 
-    def by_row(self) -> list[Any]:
+        Where it overflows, so would the norms and variances that optimizers keep.
+        """
+        if not self.trains:
+            return []
+        model, found = self.model, []
+        limits = [inner.clipvalue for inner in leaves(model.optimizer)]
+        scale, stacks = model.optimizer.scale_loss(1.0), model.stacks
+        for gradient, variable in zip(
+            gradients, model.trainable_variables, strict=True
+        ):
+            dtype = model.compiled_objective.dtype
+            gradient = ops.cast(gradient, dtype) / ops.cast(scale, dtype)
+            if all(limits) and not self.exact_norms:
+                gradient = ops.clip(gradient, -max(limits), max(limits))
+            rows = ops.reshape(gradient, (stacks.get(id(variable), 1), -1))
+            found.append(ops.sum(ops.square(rows), axis=1))
+        return found
+
+    def by_row(self) -> list[keras.Variable]:
         """The variables that the step changes and that have a row for each example."""
         graph = self.model.graph
-        learned = {span.buffer.name for span in graph.plan.learned.values()}
+        learned = graph.core.saved.learned
         return [
             v for name, v in graph.state.items() if self.stateful or name in learned
         ]
 
-    def shared(self) -> list[Any]:
+    def shared(self) -> list[keras.Variable]:
         """Other variables that ``forward`` may change, such as moving statistics."""
         graph = self.model.graph
         found = [graph.step_count if self.stateful else graph.noise_calls]

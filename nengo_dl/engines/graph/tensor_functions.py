@@ -1,6 +1,7 @@
 """What can be learned about the function of a TensorNode before it is simulated."""
 
 import contextlib
+import inspect
 from typing import Any
 
 import keras
@@ -70,11 +71,12 @@ def _layer_result(layer: keras.Layer, shapes: list[Any], dtype: str) -> Any:
     tensors = [keras.KerasTensor(shape, dtype) for shape in shapes]
     inputs = tensors[0] if len(tensors) == 1 else tensors
     if layer.built:
-        return layer.compute_output_spec(inputs)
+        told = "training" in inspect.signature(layer.call).parameters
+        return layer.compute_output_spec(inputs, **{"training": False} if told else {})
     # A layer with no get_config cannot be copied, and so is built now.
     with contextlib.suppress(NotImplementedError, TypeError, ValueError):
         layer = blank_copy(layer)
-    return layer(inputs)
+    return layer(inputs, training=False)
 
 
 def _example_shape(func: Any, result: Any) -> tuple[int, ...]:

@@ -90,24 +90,16 @@ def idle(scope):
 
 
 def normalization(scope):
-    """BatchNormalization in a simulator, and in plain Keras."""
-    x, y = (a[:, 0, :2].astype("float32") for a in data(8))
+    """The weights of a BatchNormalization after two minibatches."""
+    x, y = (a[:, :1, :2] for a in data(8))
     with scope():
-        model = keras.Sequential(
-            [keras.Input((2,)), keras.layers.BatchNormalization(momentum=0.5)]
-        )
-        model.compile(keras.optimizers.SGD(0.1), "mse")
         layer = keras.layers.BatchNormalization(momentum=0.5)
-        with nengo.Network() as net:
+        with nengo.Network(seed=0) as net:
             nengo.Probe(nengo_dl.Layer(layer)(nengo.Node([0, 0])))
-        model.fit(x, y, batch_size=4, shuffle=False, verbose=0)
         with simulator(net) as sim:
             sim.compile(keras.optimizers.SGD(0.1), loss="mse")
-            sim.fit(x[:, None], y[:, None], shuffle=False, verbose=0)
-    return {
-        "normalized": layer.get_weights(),
-        "normalized by Keras": model.get_weights(),
-    }
+            sim.fit(x, y, shuffle=False, verbose=0)
+    return {"normalized": layer.get_weights()}
 
 
 def refusals(scope):
@@ -168,6 +160,7 @@ def main(mode, folder, index="0"):
         found = (
             _cluster(scope, Path(folder), mode, int(index)) | state(scope) | idle(scope)
         )
+        found |= normalization(scope)
     (Path(folder) / f"found{index}.pickle").write_bytes(pickle.dumps(found))
 
 

@@ -70,9 +70,15 @@ def test_a_network_may_replace_missing_values_itself():
         assert_allclose(sim.data[conn].weights, WEIGHTS - slope, atol=1e-6)
 
 
-def test_a_metric_without_a_target_says_that_its_zero_means_nothing(sim):
+def test_a_metric_without_a_target_is_left_out_with_a_warning(sim):
     with pytest.warns(UserWarning, match="no target.*'echo_mae'"):
-        evaluate(sim, {"out": Y}, loss={"out": "mse"}, metrics={"echo": "mae"})
+        got = evaluate(sim, {"out": Y}, loss={"out": "mse"}, metrics={"echo": "mae"})
+    assert set(got) == {"loss", "out_loss"}
+
+
+def test_a_loss_without_a_target_is_refused(sim):
+    with pytest.raises(ValidationError, match="a loss but no target for 'echo'"):
+        evaluate(sim, {"out": Y}, loss={"out": "mse", "echo": "mse"})
 
 
 @pytest.mark.parametrize(

@@ -86,11 +86,11 @@ def test_every_form_of_data_trains_alike(sim, form):
     assert getattr(options["x"], "epochs", 2) == 2
 
 
-def test_a_generator_that_runs_out_ends_training(sim):
-    with pytest.warns(UserWarning, match="run out, with 2 epoch"):
-        history = sim.fit(iter(BATCHES), epochs=3, verbose=0).history
-    assert len(history["loss"]) == 1
-    assert_allclose(sim.data[NET.conn].weights, descend(X, Y, 0.1), atol=1e-6)
+def test_every_epoch_repeats_a_generator_that_runs_out(sim):
+    expected = descend(X, Y, 0.1, start=descend(X, Y, 0.1))
+    assert_allclose(fit(sim, iter(BATCHES), epochs=2), expected, atol=1e-6)
+    with pytest.raises(SimulationError, match="ran out after 1 .* epoch 2"):
+        fit(sim, iter(BATCHES), epochs=2, steps_per_epoch=2)
 
 
 def test_sample_and_class_weights_scale_the_gradient(sim, rng):

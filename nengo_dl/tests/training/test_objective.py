@@ -63,7 +63,7 @@ def test_one_loss_or_metric_serves_every_probe_and_a_list_goes_by_position(sim):
     assert got == pytest.approx(expected)
     mse = np.mean((OUT - Y) ** 2)
     got = evaluate(sim, {"out": Y}, loss="mse")
-    assert got == pytest.approx({"loss": mse, "out_loss": mse, "echo_loss": 0})
+    assert got == pytest.approx({"loss": mse, "out_loss": mse})
     with pytest.warns(UserWarning, match="one entry per probe"):
         got = evaluate(sim, {"out": Y}, metrics=["mse"])
     assert got == pytest.approx({"loss": 0, "out_mse": mse})

@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nengo_dl.tests.training import replica_job
+from nengo_dl.tests.training.networks import data
 
 GUIDE = Path(__file__).parents[3] / "docs" / "how-to" / "scale-out.md"
 TIMEOUT = 600
@@ -64,6 +65,21 @@ def cluster(mode, folder):
             worker.wait()
 
 
+def normalized(replicas):
+    """As in Keras, each replica has its own statistics, and the first's are kept."""
+    x, y = (a[:, 0, :2].reshape(2, replicas, -1, 2) for a in data(8))
+    scale, shift, mean, variance = np.ones(2), np.zeros(2), np.zeros(2), np.ones(2)
+    for a, b in zip(x, y, strict=True):
+        z = (a - a.mean(1, keepdims=True)) / np.sqrt(a.var(1, keepdims=True) + 1e-3)
+        slope = 2 * (scale * z + shift - b) / b.size
+        scale, shift = (
+            scale - 0.1 * (slope * z).sum((0, 1)),
+            shift - 0.1 * slope.sum((0, 1)),
+        )
+        mean, variance = (mean + a[0].mean(0)) / 2, (variance + a[0].var(0)) / 2
+    return scale, shift, mean, variance
+
+
 def compare(path, one_device):
     found = pickle.loads(path.read_bytes())
     for name, expected in one_device.items():
@@ -86,7 +102,7 @@ def test_two_devices_give_the_results_of_one(mode, one_device, tmp_path):
     )
     assert job.wait(TIMEOUT) == 0
     found = compare(tmp_path / "found0.pickle", one_device)
-    assert_allclose(found["normalized"], found["normalized by Keras"], atol=1e-5)
+    assert_allclose(found["normalized"], normalized(1 + (mode != "jax")), atol=1e-5)
 
 
 @on("tensorflow")
@@ -104,6 +120,7 @@ def test_two_workers_give_the_results_of_one_device_even_after_a_kill(
     for index in (0, 1):
         found = compare(tmp_path / f"found{index}.pickle", one_device)
         assert found["epochs"] == [1, 2], "the first epoch must come from the backup"
+        assert_allclose(found["normalized"], normalized(2), atol=1e-5)
     written = {path.name for path in tmp_path.iterdir() if path.suffix != ".pickle"}
     assert written == {"log0.csv", "params0.npz"}
 

@@ -1,136 +1,129 @@
 """Steps on JAX. Under ``DataParallel``, JAX itself shares out the rows."""
 
 import contextlib
-import itertools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import keras
 import numpy as np
 from nengo.exceptions import SimulationError
 
-from nengo_dl.training.replicas import Program, Replicas, detached
+from nengo_dl.engines.graph.backends import Tensor
+from nengo_dl.training.batches import Batch
+from nengo_dl.training.replicas.protocol import (
+    CompiledStep,
+    Pullback,
+    Replicas,
+    Tensors,
+)
+from nengo_dl.training.stateless import detached
+from nengo_dl.training.steps import Findings, MinibatchStep, Outcome
+
+Changes = dict[int, Tensor]
 
 
-def distributed() -> bool:
-    """Whether a Keras distribution is in force."""
-    return keras.distribution.distribution() is not None
-
-
-def make(minibatch_size: int) -> Replicas:
-    """The replicas in force."""
-    return Devices(keras.distribution.distribution())
-
-
-class JaxProgram(Program):
+class JaxStep(CompiledStep):
     """
-    A step as a pure function of the model's variables, in the lists that Keras uses.
+    Pure functions of the variables' values, the trainable ones first.
 
-    They are not donated to it, so they outlast a step that fails.
+    The values are not donated to them, and so outlast a step that fails.
     """
 
-    def __init__(self, step: Any, replicas: "Devices") -> None:
-        self.step, self.replicas, model = step, replicas, step.model
-        self.groups = [model.trainable_variables, model.non_trainable_variables]
+    def __init__(self, step: MinibatchStep, devices: "JaxDevices") -> None:
+        self.step, self.devices, model = step, devices, step.model
+        self.trainable = model.trainable_variables if step.trains else []
+        self.updated = [*self.trainable]
         if step.trains:
-            self.groups.append(model.optimizer.variables)
-        if step.kind != "predict":
-            self.groups.append(model.metrics_variables)
-        self.variables = list(itertools.chain(*self.groups))
+            self.updated += model.optimizer.variables
+        read = [*self.updated, *model.variables, *model.graph.metrics_variables]
+        if step.method != "predict":
+            read += [*model.metrics_variables, *model.compiled_objective.variables]
+        self.variables = list({id(variable): variable for variable in read}.values())
         self.eager = model.run_eagerly or model.jit_asked is False
-        self.function: Any = self._pure if self.eager else jax.jit(self._pure)
+        self._measure, self._apply = (
+            function if self.eager else jax.jit(function)
+            for function in (self._pure_measure, self._pure_apply)
+        )
 
-    def _pure(self, values: list[Any], batch: Any) -> Any:
-        step, rows = self.step, slice(None)
-        count = len(self.groups[0]) if step.trains else 0
+    def _pure_measure(self, values: Tensors, batch: Batch) -> tuple[Findings, Changes]:
+        step, rows, count = self.step, slice(None), len(self.trainable)
 
-        def forward(trainable: list[Any]) -> Any:
-            def run() -> Any:
-                outcome = step.forward(batch, rows)
-                return count and step.model.optimizer.scale_loss(outcome.loss), outcome
+        def scaled() -> tuple[Tensor, Outcome]:
+            outcome = step.forward(batch, rows)
+            return count and step.model.optimizer.scale_loss(outcome.loss), outcome
 
+        def forward(trainable: Tensors) -> tuple[Tensor, tuple[Outcome, Tensors]]:
             (loss, outcome), new = detached(
-                run, self.variables, trainable + values[count:]
+                scaled, self.variables, trainable + values[count:]
             )
             return loss, (outcome, new[count:])
 
-        function = jax.grad(forward, has_aux=True) if count else forward
-        gradients, (outcome, rest) = function(values[:count])
+        if count:
+            gradients, (outcome, rest) = jax.grad(forward, has_aux=True)(values[:count])
+        else:
+            gradients, (outcome, rest) = [], forward([])[1]
 
-        def finish() -> Any:
-            norms = {}
-            if step.trains:
-                norms = step.measure(gradients)
-                step.model.optimizer.apply(gradients, self.groups[0])
+        def finish() -> Findings:
             step.record(batch, rows, outcome)
-            return step.report(outcome.outputs, norms)
+            squares = step.squares(gradients)
+            return Findings(step.logs(batch), outcome.outputs, gradients, squares)
 
-        report, new = detached(finish, self.variables, values[:count] + rest)
-        # Leaving out what did not change saves a copy of it in every step.
-        changed = {
-            i: after
-            for i, (before, after) in enumerate(zip(values, new, strict=True))
-            if after is not before
-        }
-        return report, changed
+        findings, new = detached(finish, self.variables, values[:count] + rest)
+        return findings, _changes(values, new)
 
-    def _run(self, values: list[Any], batch: Any) -> Any:
-        # Waiting lets the fault of a Python node arrive before anything is kept.
-        return jax.block_until_ready(self.function(values, self.replicas.place(batch)))
-
-    def __call__(self, batch: Any) -> Any:
-        report, changed = self._run([v.value for v in self.variables], batch)
-        for index, value in changed.items():
-            self.variables[index].assign(value)
-        return report
-
-    def trace(self, batch: Any) -> None:
-        if not self.eager:
-            self.function.trace(
-                [v.value for v in self.variables], self.replicas.place(batch)
+    def _pure_apply(self, values: Tensors, gradients: Tensors) -> Changes:
+        optimizer, count = self.step.model.optimizer, len(self.trainable)
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            # Its `apply` assigns within a branch, which JAX cannot trace.
+            weights, state = optimizer.stateless_apply(
+                values[count:], gradients, values[:count]
             )
+            return _changes(values, weights + state)
+        _, new = detached(
+            lambda: optimizer.apply(gradients, self.trainable), self.updated, values
+        )
+        return _changes(values, new)
 
-    def for_keras(
-        self, drive: Callable[[Callable[[Any], Any]], Any]
-    ) -> Callable[..., Any]:
-        def function(state: Any, iterator: Any) -> Any:
-            values = list(itertools.chain(*state))
+    def measure(self, batch: Batch) -> Findings:
+        return _run(self._measure, self.variables, self.devices.place(batch))
 
-            def run(batch: Any) -> Any:
-                report, changed = self._run(values, batch)
-                values[:] = [changed.get(i, value) for i, value in enumerate(values)]
-                return report
+    def apply(self, gradients: Tensors) -> None:
+        _run(lambda *both: (None, self._apply(*both)), self.updated, gradients)
 
-            try:
-                logs = drive(run)
-            except BaseException:
-                # Keras' loop has emptied the variables, and would leave them so.
-                self.replicas.sync(self.step.model)
-                for variable, value in zip(self.variables, values, strict=True):
-                    variable.assign(value)
-                raise
-            rest = iter(values)
-            return logs, tuple([next(rest) for _ in group] for group in self.groups)
-
-        return function
+    def trace(self, batch: Batch) -> None:
+        if not self.eager:
+            values = [variable.value for variable in self.variables]
+            jax.eval_shape(self._measure, values, self.devices.place(batch))
 
 
-class _Endless(keras.utils.PyDataset):
-    num_batches = None
-
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.size = size
-
-    def __getitem__(self, index: int) -> Any:
-        return (np.zeros(self.size, "float32"),)
+def _changes(old: Tensors, new: Tensors) -> Changes:
+    """Leaving out what did not change saves a copy of it in every step."""
+    return {i: value for i, value in enumerate(new) if value is not old[i]}
 
 
-class Devices(Replicas):
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+
+def _run(
+    function: Callable[[Tensors, Given], tuple[Result, Changes]],
+    variables: Sequence[keras.Variable],
+    given: Given,
+) -> Result:
+    # Waiting lets the fault of a Python node arrive before anything is kept.
+    result, changes = jax.block_until_ready(
+        function([variable.value for variable in variables], given)
+    )
+    for index, value in changes.items():
+        variables[index].assign(value)
+    return result
+
+
+class JaxDevices(Replicas):
     """One device, or those of a ``keras.distribution.DataParallel``."""
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: keras.distribution.DataParallel | None) -> None:
         self.distribution = distribution
         if distribution is not None:
             mesh = distribution.device_mesh
@@ -141,21 +134,19 @@ class Devices(Replicas):
                     "machines, use TensorFlow's MultiWorkerMirroredStrategy."
                 )
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
+    def scope(self) -> contextlib.AbstractContextManager[object]:
         if self.distribution is None:
             return contextlib.nullcontext()
         return self.distribution.scope()
 
-    def sync(self, model: Any) -> None:
-        model.jax_state_sync()
-
-    def place(self, batch: Any) -> Any:
+    def place(self, batch: Batch) -> Batch:
         """Share out the rows. Where they do not divide, every device gets them all."""
-        if self.distribution is None:
+        distribution = self.distribution
+        if distribution is None:
             return jax.tree.map(jax.numpy.asarray, batch)
 
-        def share(array: np.ndarray) -> Any:
-            layout = self.distribution.get_data_layout(array.shape)
+        def share(array: np.ndarray) -> Tensor:
+            layout = distribution.get_data_layout(array.shape)
             if len(array) % self.count or array.size == 0:
                 layout = keras.distribution.TensorLayout(
                     [None] * array.ndim, layout.device_mesh
@@ -164,14 +155,11 @@ class Devices(Replicas):
 
         return jax.tree.map(share, batch)
 
-    def placeholder(self) -> Any:
-        return _Endless(self.count)
+    def compile(self, step: MinibatchStep) -> CompiledStep:
+        return JaxStep(step, self)
 
-    def program(self, step: Any) -> Program:
-        return JaxProgram(step, self)
-
-    def pullback(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def both(inputs: list[Any], weights: list[Any]) -> Any:
+    def pullback(self, function: Callable[[Tensors], Tensors]) -> Pullback:
+        def both(inputs: Tensors, weights: Tensors | None) -> tuple[Tensors, Tensors]:
             outputs, back = jax.vjp(function, inputs)
             return outputs, [] if weights is None else back(weights)[0]
 

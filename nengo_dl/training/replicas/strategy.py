@@ -3,21 +3,29 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from nengo.exceptions import SimulationError, ValidationError
 
-from nengo_dl.training.replicas import Program, detached
+from nengo_dl.engines.graph.backends import Values
+from nengo_dl.training.batches import Batch
+from nengo_dl.training.model import SimulatorModel
+from nengo_dl.training.optimizers import leaves
+from nengo_dl.training.replicas.protocol import CompiledStep, Tensors
 from nengo_dl.training.replicas.tensorflow import (
     OneDevice,
-    TensorFlowProgram,
+    TensorFlowStep,
     gradients_of,
 )
+from nengo_dl.training.stateless import detached
+from nengo_dl.training.steps import Findings, MinibatchStep, Outcome
 
 
-def _add_up(values: list[Any]) -> list[Any]:
+def _add_up(values: Tensors) -> Tensors:
     """Each value, summed over the replicas."""
     context, sums = tf.distribute.get_replica_context(), {}
     for dtype in dict.fromkeys(value.dtype for value in values):  # one at a time
@@ -26,21 +34,36 @@ def _add_up(values: list[Any]) -> list[Any]:
     return [next(sums[value.dtype]) for value in values]
 
 
-class ReplicatedProgram(TensorFlowProgram):
+class ReplicatedStep(TensorFlowStep):
     """
     Each replica computes its rows' gradients in a pure, compiled function.
 
     The exchanges stay outside that function, since XLA cannot compile them on a CPU.
     """
 
-    def __init__(self, step: Any, replicas: "Strategy") -> None:
+    def __init__(self, step: MinibatchStep, replicas: "Strategy") -> None:
         self.replicas = replicas
         super().__init__(step)
 
-    def graph(self) -> Any:
-        return tf.function(self.run, autograph=False)
+    def traced(
+        self, body: Callable[[Any], Any], example: Any, foreign: bool
+    ) -> Callable[[Any], Any]:
+        return tf.function(body, autograph=False).get_concrete_function(example)
 
-    def run(self, batch: Any) -> Any:
+    @staticmethod
+    def compiles(function: Callable[..., Any], *like: Any) -> bool:
+        """Asked in a new thread, which is outside the trace that is under way."""
+        with ThreadPoolExecutor(1) as outside:
+            return outside.submit(TensorFlowStep.compiles, function, *like).result()
+
+    def _on_each(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        plain = tf.autograph.experimental.do_not_convert(function)
+        return self.replicas.strategy.run(plain, (argument,))
+
+    def update(self, gradients: Tensors) -> None:
+        self._on_each(super().update, gradients)
+
+    def run(self, batch: Batch) -> Findings:
         count, size = batch.extent.shape[0], self.replicas.minibatch_size
         if count > size:
             raise ValidationError(
@@ -48,14 +71,11 @@ class ReplicatedProgram(TensorFlowProgram):
                 f"{count}.",
                 attr="x",
             )
-        strategy = self.replicas.strategy
-        results = strategy.run(
-            tf.autograph.experimental.do_not_convert(self._replica), (batch,)
-        )
-        outputs, norms = strategy.experimental_local_results(results)[0]
-        return self.step.report(outputs, norms)
+        gradients, *alike = self._on_each(self._replica, batch)
+        outputs, squares = self.replicas.strategy.experimental_local_results(alike)[0]
+        return Findings(self.step.logs(batch), outputs, gradients, squares)
 
-    def _replica(self, batch: Any) -> Any:
+    def _replica(self, batch: Batch) -> tuple[Tensors, Values, Tensors]:
         step, context = self.step, tf.distribute.get_replica_context()
         index = int(tf.get_static_value(context.replica_id_in_sync_group))
         size = self.replicas.minibatch_size // self.replicas.count
@@ -67,11 +87,11 @@ class ReplicatedProgram(TensorFlowProgram):
         trainable = step.model.trainable_variables if step.trains else []
         values = [tf.convert_to_tensor(v) for v in (*trainable, *changing)]
         if rows.start < rows.stop:
-            work = functools.partial(
+            work: Callable[..., Any] = functools.partial(
                 self._work, [*trainable, *changing], len(trainable), rows
             )
             if not self.eager:
-                work = tf.function(work, autograph=False, jit_compile=self.jit)
+                work = self.with_xla(work, (values, batch), self.foreign_scores)
             outcome, gradients, new = work(values, batch)
             step.record(batch, rows, outcome)
             outputs = outcome.outputs
@@ -79,18 +99,22 @@ class ReplicatedProgram(TensorFlowProgram):
             gradients = [tf.zeros_like(v) for v in values[: len(trainable)]]
             new, outputs = values[len(trainable) :], {}
         self._merge(changing, new, owned)
-        norms = self._apply(gradients, index) if step.trains else {}
-        predicts = step.kind == "predict"
-        return self._gather(outputs, batch, index) if predicts else {}, norms
+        gradients, squares = self._measured(gradients, index)
+        predicts = step.method == "predict"
+        return (
+            gradients,
+            self._gather(outputs, batch, index) if predicts else {},
+            squares,
+        )
 
     def _work(
         self,
-        variables: list[Any],
+        variables: list[keras.Variable],
         trainable: int,
         rows: slice,
-        values: list[Any],
-        batch: Any,
-    ) -> Any:
+        values: Tensors,
+        batch: Batch,
+    ) -> tuple[Outcome, Tensors, Tensors]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(values[:trainable])
             outcome, new = detached(
@@ -101,7 +125,9 @@ class ReplicatedProgram(TensorFlowProgram):
             loss = self.step.model.optimizer.scale_loss(outcome.loss)
         return outcome, gradients_of(tape, loss, values[:trainable]), new[trainable:]
 
-    def _merge(self, variables: list[Any], values: list[Any], owned: slice) -> None:
+    def _merge(
+        self, variables: list[keras.Variable], values: Tensors, owned: slice
+    ) -> None:
         """Take each row from its owner, and the rest from replica 0, as Keras does."""
         by_row = len(self.step.by_row())
         mine = np.zeros((self.replicas.minibatch_size, 1), bool)
@@ -114,26 +140,24 @@ class ReplicatedProgram(TensorFlowProgram):
         for variable, total in zip(variables, _add_up(parts), strict=True):
             variable.assign(tf.cast(total, variable.dtype))
 
-    def _apply(self, gradients: list[Any], index: int) -> dict[str, Any]:
-        optimizer, norms = self.step.model.optimizer, {}
-        inner = getattr(optimizer, "inner_optimizer", optimizer)
-        if (
-            inner.clipnorm
-            or inner.clipvalue
-            or inner.global_clipnorm
-            or self.step.norms
-        ):
-            # Keras clips each replica's part and then sums. To clip the sum, one
-            # replica hands over all of it.
-            gradients = _add_up(gradients)
-            norms = self.step.measure(gradients)
-            gradients = [tf.zeros_like(g) if index else g for g in gradients]
-        optimizer.apply(gradients, self.step.model.trainable_variables)
-        return norms
+    def _measured(self, gradients: Tensors, index: int) -> tuple[Tensors, Tensors]:
+        """This replica's part of the gradients, and squares that all replicas share."""
+        step = self.step
+        if not step.trains:
+            return [], []
+        optimizer = step.model.optimizer
+        clips = any(
+            o.clipnorm or o.clipvalue or o.global_clipnorm for o in leaves(optimizer)
+        )
+        if not (clips or step.exact_norms):
+            return gradients, _add_up(step.squares(gradients))
+        # Keras clips each replica's part and then sums. To clip the sum, one replica
+        # hands over all of it.
+        gradients = _add_up(gradients)
+        squares = step.squares(gradients)
+        return [tf.zeros_like(g) if index else g for g in gradients], squares
 
-    def _gather(
-        self, outputs: dict[str, Any], batch: Any, index: int
-    ) -> dict[str, Any]:
+    def _gather(self, outputs: Values, batch: Batch, index: int) -> Values:
         graph, context = self.step.model.graph, tf.distribute.get_replica_context()
         gathered = {}
         for readout in graph.plan.readouts:
@@ -153,16 +177,17 @@ class Strategy(OneDevice):
 
     mirrored = True
 
-    def __init__(self, strategy: Any, minibatch_size: int) -> None:
-        self.strategy, self.minibatch_size = strategy, minibatch_size
+    def __init__(self, minibatch_size: int) -> None:
+        self.strategy = strategy = tf.distribute.get_strategy()
+        self.minibatch_size = minibatch_size
         self.count = strategy.num_replicas_in_sync
         self.local = len(strategy.extended.worker_devices)
         self.chief = self.local == self.count or _is_chief(strategy.cluster_resolver)
 
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
+    def scope(self) -> contextlib.AbstractContextManager[object]:
         return self.strategy.scope()
 
-    def check(self, model: Any) -> None:
+    def check(self, model: SimulatorModel) -> None:
         graph = model.graph
         for owner in (*graph.keras_layers, graph, getattr(model, "optimizer", None)):
             variables = getattr(owner, "weights", getattr(owner, "variables", []))
@@ -190,15 +215,11 @@ class Strategy(OneDevice):
                 "and backup folder."
             )
 
-    def placeholder(self) -> Any:
-        endless = super().placeholder
-        return self.strategy.distribute_datasets_from_function(lambda _: endless())
-
-    def program(self, step: Any) -> Program:
-        return ReplicatedProgram(step, self)
+    def compile(self, step: MinibatchStep) -> CompiledStep:
+        return ReplicatedStep(step, self)
 
 
-def _is_chief(resolver: Any) -> bool:
+def _is_chief(resolver: tf.distribute.cluster_resolver.ClusterResolver) -> bool:
     if "chief" in resolver.cluster_spec().jobs:
         return bool(resolver.task_type == "chief")
     return bool(resolver.task_type == "worker" and resolver.task_id == 0)

@@ -1,13 +1,24 @@
 """Steps on TensorFlow, on one device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import tensorflow as tf
 from nengo.exceptions import SimulationError
 
 from nengo_dl._support.messages import warn
-from nengo_dl.training.replicas import Program, Replicas
+from nengo_dl.engines.graph.backends import Tensor
+from nengo_dl.engines.graph.backends.tensorflow import compiles
+from nengo_dl.training.batches import Batch
+from nengo_dl.training.model import SimulatorModel
+from nengo_dl.training.optimizers import leaves
+from nengo_dl.training.replicas.protocol import (
+    CompiledStep,
+    Pullback,
+    Replicas,
+    Tensors,
+)
+from nengo_dl.training.steps import Findings, MinibatchStep
 
 
 def distributed() -> bool:
@@ -15,16 +26,7 @@ def distributed() -> bool:
     return bool(tf.distribute.has_strategy())
 
 
-def make(minibatch_size: int) -> Replicas:
-    """The replicas in force."""
-    if not distributed():
-        return OneDevice()
-    from nengo_dl.training.replicas.strategy import Strategy
-
-    return Strategy(tf.distribute.get_strategy(), minibatch_size)
-
-
-def gradients_of(tape: Any, loss: Any, sources: list[Any]) -> list[Any]:
+def gradients_of(tape: tf.GradientTape, loss: Tensor, sources: Tensors) -> Tensors:
     """The gradients, with zeros where there are none, as on JAX."""
     gradients = tape.gradient(loss, sources)
     if all(gradient is None for gradient in gradients):
@@ -39,86 +41,106 @@ def gradients_of(tape: Any, loss: Any, sources: list[Any]) -> list[Any]:
     ]
 
 
-class TensorFlowProgram(Program):
-    """A step as a ``tf.function``, traced once for each shape of minibatch."""
+class TensorFlowStep(CompiledStep):
+    """``tf.function``s, of which `measure` is traced for each shape of minibatch."""
 
-    def __init__(self, step: Any) -> None:
+    compiles = staticmethod(compiles)
+
+    def __init__(self, step: MinibatchStep) -> None:
         self.step, model = step, step.model
         asked = model.jit_asked
-        self.optional = asked is None and step.kind != "predict"
         self.eager = model.run_eagerly
         self.jit = model.graph.compile_outside if asked is None else asked
         self.jit = self.jit and model.graph.supports_jit and not self.eager
-        self._traces: dict[Any, Any] = {}
+        # Keeping the traces here spares users TensorFlow's warnings about retracing.
+        self._traces: dict[Hashable, Callable[[Batch], Findings]] = {}
+        self._update: Callable[[Tensors], None] | None = None
 
-    def graph(self) -> Any:
-        """`run`, ready to be traced."""
-        return tf.function(self.run, autograph=False, jit_compile=self.jit)
+    def traced(
+        self, body: Callable[[Any], Any], example: Any, foreign: bool
+    ) -> Callable[[Any], Any]:
+        """``body`` for arguments like ``example``. See `with_xla` for ``foreign``."""
+        return self.with_xla(body, (example,), foreign).get_concrete_function(example)
 
-    def run(self, batch: Any) -> Any:
-        """One step."""
-        step, rows, norms = self.step, slice(None), {}
+    def with_xla(
+        self, body: Callable[..., Any], arguments: tuple[Any, ...], foreign: bool
+    ) -> tf.types.experimental.PolymorphicFunction:
+        """
+        ``body`` as a ``tf.function``, compiled if that is wanted.
+
+        If it has ``foreign`` code, which XLA may not take, and the user has left the
+        choice to us, XLA is asked first.
+        """
+        function = tf.function(body, autograph=False, jit_compile=self.jit)
+        ask = foreign and self.jit and self.step.model.jit_asked is None
+        if ask and not self.compiles(function, *arguments):
+            return tf.function(body, autograph=False)
+        return function
+
+    @property
+    def foreign_scores(self) -> bool:
+        """Whether there is a loss or metric that may not compile."""
+        step = self.step
+        return step.method != "predict" and not step.model.compiled_objective.plain
+
+    def run(self, batch: Batch) -> Findings:
+        """What `measure` traces."""
+        step, rows, gradients = self.step, slice(None), []
         if step.trains:
-            optimizer, variables = step.model.optimizer, step.model.trainable_variables
             with tf.GradientTape() as tape:
                 outcome = step.forward(batch, rows)
-                loss = optimizer.scale_loss(outcome.loss)
-            gradients = gradients_of(tape, loss, [v.value for v in variables])
-            norms = step.measure(gradients)
-            optimizer.apply(gradients, variables)
+                loss = step.model.optimizer.scale_loss(outcome.loss)
+            weights = [variable.value for variable in step.model.trainable_variables]
+            gradients = gradients_of(tape, loss, weights)
         else:
             outcome = step.forward(batch, rows)
         step.record(batch, rows, outcome)
-        return step.report(outcome.outputs, norms)
+        squares = step.squares(gradients)
+        return Findings(step.logs(batch), outcome.outputs, gradients, squares)
 
-    def __call__(self, batch: Any) -> Any:
+    def update(self, gradients: Tensors) -> None:
+        """What `apply` traces."""
+        self.step.model.optimizer.apply(gradients, self.step.model.trainable_variables)
+
+    def measure(self, batch: Batch) -> Findings:
         batch = tf.nest.map_structure(tf.constant, batch)
-        try:
-            return self.trace(batch)(batch)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-            # XLA cannot compile every loss or metric, and says so before it runs any.
-            if not (self.optional and self.jit):
-                raise
-        self.jit, self._traces = False, {}
         return self.trace(batch)(batch)
 
-    def trace(self, batch: Any) -> Any:
+    def apply(self, gradients: Tensors) -> None:
+        if self._update is None and not self.eager:
+            inner = leaves(self.step.model.optimizer)
+            foreign = any(not type(o).__module__.startswith("keras.") for o in inner)
+            self._update = self.traced(self.update, gradients, foreign)
+        (self._update or self.update)(gradients)
+
+    def trace(self, batch: Batch) -> Callable[[Batch], Findings]:
         if self.eager:
             return self.run
-        # Keeping the traces here spares users TensorFlow's warnings about retracing.
-        leaves = [
+        shapes = [
             (tuple(x.shape), tf.as_dtype(x.dtype)) for x in tf.nest.flatten(batch)
         ]
-        key = (*leaves, frozenset(batch.targets), frozenset(batch.weights))
+        key = (*shapes, frozenset(batch.targets), frozenset(batch.weights))
         if key not in self._traces:
-            specs = tf.nest.pack_sequence_as(batch, [tf.TensorSpec(*x) for x in leaves])
-            self._traces[key] = self.graph().get_concrete_function(specs)
+            example = tf.nest.map_structure(tf.constant, batch)
+            self._traces[key] = self.traced(self.run, example, self.foreign_scores)
         return self._traces[key]
-
-    def for_keras(
-        self, drive: Callable[[Callable[[Any], Any]], Any]
-    ) -> Callable[..., Any]:
-        return lambda iterator: drive(self)
 
 
 class OneDevice(Replicas):
     """No distribution."""
 
-    def check(self, model: Any) -> None:
+    def check(self, model: SimulatorModel) -> None:
         if distributed():
             raise SimulationError(
                 "The simulator was made outside this strategy. Make it inside `with "
                 "strategy.scope():`."
             )
 
-    def placeholder(self) -> Any:
-        return tf.data.Dataset.from_tensors([0.0]).repeat()
+    def compile(self, step: MinibatchStep) -> CompiledStep:
+        return TensorFlowStep(step)
 
-    def program(self, step: Any) -> Program:
-        return TensorFlowProgram(step)
-
-    def pullback(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def both(inputs: list[Any], weights: list[Any]) -> Any:
+    def pullback(self, function: Callable[[Tensors], Tensors]) -> Pullback:
+        def both(inputs: Tensors, weights: Tensors | None) -> tuple[Tensors, Tensors]:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(inputs)
                 outputs = function(inputs)

@@ -1,32 +1,45 @@
 """
 What ``keras.ops`` cannot say, once for TensorFlow and once for JAX.
 
-The modules ``tensorflow`` and ``jax`` here define the same names. Neither is imported
+The modules ``tensorflow`` and ``jax`` here are each a `Backend`. Neither is imported
 until it is asked for, so that each works on a machine that lacks the other.
 """
 
 import contextlib
-import importlib
 import re
-from typing import Any
 
 from nengo.exceptions import BuildError, ValidationError
 
-Tensor = Any
-Values = dict[str, Tensor]
+from nengo_dl.engines.graph.backends.protocol import Backend, Tensor, Values
+
+__all__ = [
+    "Backend",
+    "Tensor",
+    "Values",
+    "current",
+    "device_scope",
+    "find_device",
+    "has_gpu",
+]
 
 
-def current() -> Any:
+def current() -> Backend:
     """The module for the backend that Keras runs on."""
     import keras
 
     name = keras.backend.backend()
-    if name not in ("tensorflow", "jax"):
-        raise BuildError(
-            f"nengo_dl runs on Keras' 'tensorflow' and 'jax' backends, got {name!r}. "
-            "Set the environment variable KERAS_BACKEND before importing Keras."
-        )
-    return importlib.import_module(f"nengo_dl.engines.graph.backends.{name}")
+    if name == "tensorflow":
+        from nengo_dl.engines.graph.backends import tensorflow
+
+        return tensorflow
+    if name == "jax":
+        from nengo_dl.engines.graph.backends import jax
+
+        return jax
+    raise BuildError(
+        f"nengo_dl runs on Keras' 'tensorflow' and 'jax' backends, got {name!r}. "
+        "Set the environment variable KERAS_BACKEND before importing Keras."
+    )
 
 
 def has_gpu() -> bool:
@@ -52,7 +65,7 @@ def find_device(device: str | None) -> str | None:
     return name
 
 
-def device_scope(device: str | None) -> Any:
+def device_scope(device: str | None) -> contextlib.AbstractContextManager[object]:
     """A context in which ``device``, however it is spelled, is the current one."""
     import keras
 

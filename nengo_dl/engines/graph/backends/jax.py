@@ -1,4 +1,4 @@
-"""Loops, compilation, gradients, host calls and devices on JAX."""
+"""The `Backend` on JAX."""
 
 import contextlib
 import traceback
@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import io_callback
 from nengo.exceptions import BuildError
 
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import Carry, Stack, Tensor, Values
 
 #: A compiled loop can call Python here, so a step is always compiled whole.
 COMPILES_HOST_CALLS = True
@@ -21,7 +21,6 @@ LOOPS_TO_A_TENSOR = False
 
 
 def devices() -> list[str]:
-    """The devices that can run a simulation, the default one first."""
     return [
         f"{kind}:{index}"
         for kind in dict.fromkeys((jax.default_backend(), "cpu"))
@@ -30,13 +29,11 @@ def devices() -> list[str]:
 
 
 def device_name(device: str) -> str:
-    """What the maker calls a device."""
     kind, index = device.split(":")
     return jax.local_devices(backend=kind)[int(index)].device_kind
 
 
 def check_dtype(dtype: str) -> None:
-    """Refuse a precision that would be lowered silently."""
     if dtype == "float64" and not (
         jax.dtypes.canonicalize_dtype("float64") == dtype
         and keras.backend.result_type(dtype, dtype) == dtype
@@ -48,24 +45,30 @@ def check_dtype(dtype: str) -> None:
         )
 
 
-def full_precision() -> Any:
+def full_precision() -> contextlib.AbstractContextManager[object]:
     """Keep a GPU from rounding float32 products, unless the user has asked for it."""
-    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
-    return jax.default_matmul_precision(chosen or "highest")
+    return jax.default_matmul_precision(_precision() or "highest")
 
 
-def tracing(on_gpu: bool) -> Any:
+def _precision() -> str | None:
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+
+
+def tracing(on_gpu: bool) -> contextlib.AbstractContextManager[object]:
     """Surround the tracing of a step, which fixes the precision of its products."""
     return full_precision() if on_gpu else contextlib.nullcontext()
 
 
-def eagerly() -> Any:
-    """A context whose tensors outlast any function that is being traced."""
+def is_tracing() -> bool:
+    """Never: a trace on JAX holds values, and no variable."""
+    return False
+
+
+def eagerly() -> contextlib.AbstractContextManager[object]:
     return jax.ensure_compile_time_eval()
 
 
 def function(body: Callable[..., Any], xla: bool) -> Callable[..., Any]:
-    """``body``, traced once per shape, and compiled if ``xla``."""
     return jax.jit(body) if xla else body
 
 
@@ -89,43 +92,36 @@ def trace(body: Callable[[Values], Any], specs: Values) -> bool:
 
 
 def known(value: Tensor) -> np.ndarray | None:
-    """The value of a tensor, unless it is only a placeholder."""
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """``take`` for indices that are known to be in range."""
     if jnp.ndim(indices) == 0:
         return jax.lax.dynamic_index_in_dim(x, indices, axis, keepdims=False)
     return jnp.take(x, indices, axis=axis, mode="clip")
 
 
 def repeat(
-    body: Callable[[Tensor, Any], Any], carry: Any, start: Any, stop: Any
-) -> Any:
-    """``for i in range(start, stop): carry = body(i, carry)``."""
+    body: Callable[[Tensor, Carry], Carry], carry: Carry, start: Tensor, stop: Tensor
+) -> Carry:
     return jax.lax.fori_loop(
         start, stop, lambda i, old: body(jnp.asarray(i, "int32"), old), carry
     )
 
 
-def new_stack(length: Any, like: Tensor) -> Any:
-    """Room for ``length`` tensors, to be written one at a time in a loop."""
+def new_stack(length: Tensor, like: Tensor) -> Stack:
     return jnp.zeros((length, *like.shape), like.dtype)
 
 
-def write(stack: Any, index: Any, value: Tensor) -> Any:
-    """The stack, with ``value`` at ``index``."""
+def write(stack: Stack, index: Tensor, value: Tensor) -> Stack:
     return jax.lax.dynamic_update_index_in_dim(stack, value, index, 0)
 
 
-def stacked(stack: Any) -> Tensor:
-    """A stack as one tensor."""
+def stacked(stack: Stack) -> Tensor:
     return stack
 
 
 def pull_back(body: Callable[[Values], Values], at: Values, slopes: Values) -> Values:
-    """The gradient of ``sum(slopes * body(at))``."""
 
     def targets(values: Values) -> Values:
         results = body(values)
@@ -137,15 +133,18 @@ def pull_back(body: Callable[[Values], Values], at: Values, slopes: Values) -> V
 def attach_gradient(
     sources: Values,
     results: Values,
-    kept: Any,
-    backward: Callable[[Any, Values], Values],
+    kept: Carry,
+    backward: Callable[[Carry, Values], Values],
 ) -> Values:
-    """``results``, whose gradient reaches ``sources`` by ``backward(kept, slopes)``."""
+    precision = _precision()
+
+    def back(kept: Carry, slopes: Values) -> tuple[Values, None, None]:
+        # JAX traces this later, outside the context that the forward pass was in.
+        with jax.default_matmul_precision(precision):
+            return backward(kept, slopes), None, None
+
     identity = jax.custom_vjp(lambda sources, results, kept: results)
-    identity.defvjp(
-        lambda sources, results, kept: (results, kept),
-        lambda kept, slopes: (backward(kept, slopes), None, None),
-    )
+    identity.defvjp(lambda sources, results, kept: (results, kept), back)
     return identity(sources, results, kept)
 
 
@@ -155,7 +154,6 @@ def call_host(
     shapes: Sequence[tuple[Any, ...]],
     dtype: str,
 ) -> list[Tensor]:
-    """Call Python, in program order, even if nothing uses the results."""
 
     def call(*arrays: Tensor) -> list[np.ndarray]:
         results = zip(body(*map(np.array, arrays)), shapes, strict=True)
@@ -163,6 +161,12 @@ def call_host(
 
     specs = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     return io_callback(call, specs, *jax.lax.stop_gradient(arguments), ordered=True)
+
+
+def require(condition: Tensor, message: str) -> None:
+    """Fail if ``condition`` is false. It is about shapes, which JAX always knows."""
+    if not condition:
+        raise ValueError(message)
 
 
 def call_function(func: Callable[..., Any], arguments: Sequence[Tensor]) -> Any:
@@ -177,12 +181,11 @@ def call_function(func: Callable[..., Any], arguments: Sequence[Tensor]) -> Any:
     return result
 
 
-def read(variable: Any) -> Tensor:
+def read(variable: keras.Variable) -> Tensor:
     """The value that a Keras variable has now."""
     return variable.value
 
 
 def wait(results: Values) -> None:
-    """Wait until a call, and all that it does in Python, has finished or failed."""
     jax.block_until_ready(results)
     jax.effects_barrier()

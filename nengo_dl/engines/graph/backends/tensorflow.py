@@ -1,15 +1,17 @@
-"""Loops, compilation, gradients, host calls and devices on TensorFlow."""
+"""The `Backend` on TensorFlow."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from nengo_dl._support.messages import warn
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import Carry, Stack, Tensor, Values
 
 #: XLA cannot call Python here, so a step that does is compiled in pieces.
 COMPILES_HOST_CALLS = False
@@ -18,7 +20,6 @@ LOOPS_TO_A_TENSOR = True
 
 
 def devices() -> list[str]:
-    """The devices that can run a simulation, the default one first."""
     return [
         f"{kind.lower()}:{index}"
         for kind in ("GPU", "CPU")
@@ -27,7 +28,6 @@ def devices() -> list[str]:
 
 
 def device_name(device: str) -> str:
-    """What the maker calls a device."""
     kind, index = device.split(":")
     physical = tf.config.get_visible_devices(kind.upper())[int(index)]
     return tf.config.experimental.get_device_details(physical).get("device_name", kind)
@@ -60,12 +60,10 @@ def tracing(on_gpu: bool) -> Iterator[None]:
 
 
 def is_tracing() -> bool:
-    """Whether a function is being traced, which keeps the variables that it uses."""
     return not tf.executing_eagerly()
 
 
-def eagerly() -> Any:
-    """A context whose tensors outlast any function that is being traced."""
+def eagerly() -> contextlib.AbstractContextManager[object]:
     return tf.init_scope()
 
 
@@ -88,36 +86,43 @@ def trace(body: Callable[[Values], Any], specs: Values) -> bool:
     operations = compiled.get_concrete_function(specs).graph.get_operations()
     if any(op.op_def.is_stateful and op.type != "Assert" for op in operations):
         return False
+    with tf.init_scope():
+        return compiles(compiled, specs)
+
+
+def compiles(function: tf.types.experimental.PolymorphicFunction, *like: Any) -> bool:
+    """
+    Whether XLA takes ``function``, for arguments of the shapes and types ``like``.
+
+    Call it eagerly. Within ``tf.init_scope``, a tape in ``function`` records nothing.
+    """
+    zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), like)
+    function.get_concrete_function(*zeros)  # its own faults are not XLA's
     try:
-        with tf.init_scope():
-            zeros = {key: tf.zeros(s.shape, s.dtype) for key, s in specs.items()}
-            compiled.experimental_get_compiler_ir(zeros)(stage="hlo")
+        function.experimental_get_compiler_ir(*zeros)(stage="hlo_serialized")
     except (ValueError, tf.errors.OpError):
         return False
     return True
 
 
 def known(value: Tensor) -> np.ndarray | None:
-    """The value of a tensor, unless it is only a placeholder."""
     return tf.get_static_value(value)
 
 
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """``take`` for indices that are known to be in range."""
     return tf.gather(x, indices, axis=axis)
 
 
 def repeat(
-    body: Callable[[Tensor, Any], Any], carry: Any, start: Any, stop: Any
-) -> Any:
-    """``for i in range(start, stop): carry = body(i, carry)``."""
+    body: Callable[[Tensor, Carry], Carry], carry: Carry, start: Tensor, stop: Tensor
+) -> Carry:
 
     def keep_shape(new: Any, old: Any) -> Any:
         if isinstance(old, tf.Tensor):
             new.set_shape(old.shape)
         return new
 
-    def advance(i: Tensor, old: Any) -> tuple[Tensor, Any]:
+    def advance(i: Tensor, old: Carry) -> tuple[Tensor, Carry]:
         return i + 1, tf.nest.map_structure(keep_shape, body(i, old), old)
 
     first = tf.convert_to_tensor(start, "int32")
@@ -126,23 +131,19 @@ def repeat(
     )[1]
 
 
-def new_stack(length: Any, like: Tensor) -> Any:
-    """Room for ``length`` tensors, to be written one at a time in a loop."""
+def new_stack(length: Tensor, like: Tensor) -> Stack:
     return tf.TensorArray(like.dtype, length, element_shape=like.shape)
 
 
-def write(stack: Any, index: Any, value: Tensor) -> Any:
-    """The stack, with ``value`` at ``index``."""
+def write(stack: Stack, index: Tensor, value: Tensor) -> Stack:
     return stack.write(index, value)
 
 
-def stacked(stack: Any) -> Tensor:
-    """A stack as one tensor."""
+def stacked(stack: Stack) -> Tensor:
     return stack.stack()
 
 
 def pull_back(body: Callable[[Values], Values], at: Values, slopes: Values) -> Values:
-    """The gradient of ``sum(slopes * body(at))``."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         at = {key: tf.identity(value) for key, value in at.items()}  # two may be one
         tape.watch(at)
@@ -160,28 +161,42 @@ def pull_back(body: Callable[[Values], Values], at: Values, slopes: Values) -> V
 def attach_gradient(
     sources: Values,
     results: Values,
-    kept: Any,
-    backward: Callable[[Any, Values], Values],
+    kept: Carry,
+    backward: Callable[[Carry, Values], Values],
 ) -> Values:
-    """``results``, whose gradient reaches ``sources`` by ``backward(kept, slopes)``."""
     if not sources or not results:
         return results
 
+    def gradient(*slopes: Tensor) -> list[Tensor]:
+        dense = {
+            key: tf.zeros_like(value) if s is None else tf.convert_to_tensor(s)
+            for (key, value), s in zip(results.items(), slopes, strict=True)
+        }
+        found = backward(kept, dense)
+        return [found[key] for key in sources] + [None] * len(results)
+
+    count, registered = len(sources), _owned_by_the_graph(gradient)
+
     @tf.custom_gradient
     def identity(*given: Tensor) -> tuple[list[Tensor], Callable[..., list[Tensor]]]:
-        def gradient(*slopes: Tensor) -> list[Tensor]:
-            dense = {
-                key: tf.zeros_like(value) if s is None else tf.convert_to_tensor(s)
-                for (key, value), s in zip(results.items(), slopes, strict=True)
-            }
-            found = backward(kept, dense)
-            return [found[key] for key in sources] + [None] * len(results)
-
-        return [tf.identity(value) for value in given[len(sources) :]], gradient
+        return [tf.identity(value) for value in given[count:]], registered
 
     return dict(
         zip(results, identity(*sources.values(), *results.values()), strict=True)
     )
+
+
+def _owned_by_the_graph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """
+    A stand-in for ``function`` that lets the graph being traced be freed.
+
+    TensorFlow keeps a traced custom gradient in a global registry, for ever.
+    """
+    if tf.executing_eagerly():
+        return function
+    tf.compat.v1.add_to_collection("nengo_dl gradients", function)
+    weak = weakref.proxy(function)
+    return lambda *slopes: weak(*slopes)
 
 
 def call_host(
@@ -190,7 +205,6 @@ def call_host(
     shapes: Sequence[tuple[Any, ...]],
     dtype: str,
 ) -> list[Tensor]:
-    """Call Python, in program order, even if nothing uses the results."""
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
         return [np.zeros((), dtype), *(np.array(x, dtype) for x in body(*arrays))]
@@ -213,8 +227,7 @@ def call_function(func: Callable[..., Any], arguments: Sequence[Tensor]) -> Any:
     return func(*arguments)
 
 
-def read(variable: Any) -> Tensor:
-    """The value that a Keras variable has now, which later assignments leave alone."""
+def read(variable: keras.Variable) -> Tensor:
     return tf.convert_to_tensor(variable.value)
 
 

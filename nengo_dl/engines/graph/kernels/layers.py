@@ -43,6 +43,17 @@ def seed_states(layer: keras.Layer) -> list[Any]:
     return [v for v in layer.variables if v.name == "seed_generator_state"]
 
 
+def own_metrics(layer: keras.Layer) -> list[keras.metrics.Metric]:
+    """The metrics that a layer updates in its ``call``: none that ``compile`` made."""
+    held = layer.layers if isinstance(layer, keras.Model) else vars(layer).values()
+    held = [list(x.values()) if isinstance(x, dict) else x for x in held]
+    parts = [y for x in held for y in (x if isinstance(x, list | tuple) else [x])]
+    found = [part for part in parts if isinstance(part, keras.metrics.Metric)]
+    for part in {id(x): x for x in parts if isinstance(x, keras.Layer)}.values():
+        found += own_metrics(part)
+    return list({id(metric): metric for metric in found}.values())
+
+
 def build_layers(plan: Plan, batch: int, seed: int) -> None:
     """Build the layers that have no weights yet, with ones that ``seed`` decides."""
     source, before = random.Random(seed), random.getstate()
@@ -79,7 +90,7 @@ def _build(op: Any, batch: int, dtype: str) -> None:
         if op.state:
             op.func.build(shapes[0])
         else:
-            op.func(inputs[0] if len(inputs) == 1 else inputs)
+            op.func(inputs[0] if len(inputs) == 1 else inputs, training=False)
     except Exception as error:
         raise ValidationError(
             f"the layer {op.func.name!r} of {op.tag} could not be built on inputs of "
@@ -101,6 +112,8 @@ class TensorNodeCall:
         self.is_layer = isinstance(func, keras.Layer)
         self.seeds = seed_states(func) if self.is_layer else []
         others = {id(v): v for v in (func.variables if self.is_layer else [])}
+        for metric in own_metrics(func) if self.is_layer else []:
+            others |= {id(v): v for v in metric.variables}
         for seed in self.seeds:
             others.pop(id(seed), None)
         self.reads = tuple(packing.variable(v) for v in others.values())
@@ -108,6 +121,25 @@ class TensorNodeCall:
         self._losses: list[Tensor] = []
 
     def __call__(
+        self, signals: dict[Signal, Tensor], values: Values, mode: Mode
+    ) -> tuple[dict[Signal, Tensor], Values]:
+        try:
+            return self._call(signals, values, mode)
+        except Exception:
+            count, whole = batch_size(values), self.packing.batch
+            if not isinstance(count, int) or count >= whole:
+                raise
+        # It has been traced on a whole minibatch, and may be written for that size.
+        rows, gather = (
+            ops.arange(whole, dtype="int32") % count,
+            backends.current().gather,
+        )
+        signals = {signal: gather(x, rows, 0) for signal, x in signals.items()}
+        values = values | {ROWS: gather(values[ROWS], rows, 0)}
+        written, extra = self._call(signals, values, mode)
+        return {signal: x[:count] for signal, x in written.items()}, extra
+
+    def _call(
         self, signals: dict[Signal, Tensor], values: Values, mode: Mode
     ) -> tuple[dict[Signal, Tensor], Values]:
         op, inputs = self.op, []

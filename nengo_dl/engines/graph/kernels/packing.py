@@ -135,15 +135,31 @@ class Packing:
 
     def sums(self, factors: np.ndarray, places: np.ndarray, size: int) -> Recipe:
         """A vector with each term's coefficient added at its place."""
-        products = self.products(factors)
-        if len(np.unique(places)) == len(places):
-            sources = np.full(size, NOTHING)
-            sources[places] = np.arange(len(places))
-            return self.take(products, sources, len(places))
-        key = self.table(places.astype("int32"))
-        return Recipe(
-            lambda s: ops.segment_sum(products.make(s), s[key], size), products.banks
-        )
+        total = self.products(factors)
+        while len(np.unique(places)) < len(places):
+            total, places = self._partial_sums(total, places)
+        sources = np.full(size, NOTHING)
+        sources[places] = np.arange(len(places))
+        return self.take(total, sources, len(places))
+
+    def _partial_sums(
+        self, terms: Recipe, places: np.ndarray
+    ) -> tuple[Recipe, np.ndarray]:
+        """
+        Fewer terms with the same sums, and their places.
+
+        A ``segment_sum`` would add in an order that varies from run to run on a GPU.
+        """
+        order = np.argsort(places, kind="stable")
+        places = places[order]
+        ranks = np.arange(len(places)) - np.searchsorted(places, places)
+        width = -(-len(places) // np.count_nonzero(ranks == 0))
+        firsts = ranks % width == 0
+        grid = np.full((np.count_nonzero(firsts), width), NOTHING)
+        grid[np.cumsum(firsts) - 1, ranks % width] = order
+        padded = self.take(terms, grid.ravel(), len(places))
+        sums = padded.then(lambda x: ops.sum(ops.reshape(x, grid.shape), axis=1))
+        return sums, places[firsts]
 
 
 def _joined(

@@ -83,6 +83,3 @@ class GraphProgram:
         if self.mode.portable:
             return body
         return backends.current().function(body, self.whole)
-
-
-Program = GraphProgram

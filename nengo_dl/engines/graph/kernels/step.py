@@ -140,6 +140,3 @@ class LoweredPlan:
             return Stage(run, reads, (*names.values(), *traits.writes), traits.place)
 
         self._parts.append(stage)
-
-
-Step = LoweredPlan
