@@ -62,8 +62,8 @@ class Fusion:
     """
     The encoders and decoders that a group of neurons applies itself, by segment.
 
-    ``inputs`` is what is left of the group's, and ``read`` says whether anything else
-    reads its output. The rest is as in ``formula_kernels.fused``.
+    ``inputs`` is what is left of the group's, and ``read`` flags the outputs that
+    anything else reads. The rest is as in ``formula_kernels.fused``.
     """
 
     n_in: int
@@ -72,7 +72,7 @@ class Fusion:
     encoders: Mapping[int, Link]
     decoders: Mapping[int, list[Link]]
     inputs: Mapping[str, LinearMap]
-    read: bool
+    read: np.ndarray
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,6 @@ RULE = (
 _I16, _UNROLLED = Type(False, 16), 8
 
 
-def _prefetch(f: Frame, place: Pointer) -> None:
-    f.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
-    f.lines.append(
-        f"call void @llvm.prefetch.p0(ptr {place.text}, i32 0, i32 3, i32 1)"
-    )
-
-
 def _exactly(f: Frame, size: Value) -> Iterator[tuple[Value, int]]:
     """Each place and number of lanes: whole vectors, and then single values."""
     whole = size & -f.lanes
@@ -148,7 +141,7 @@ def scatter(f: Frame, narrow: bool, shared: bool, ring: bool) -> None:
 
     def fetch(k: Value) -> None:
         for table in (targets,) if shared else (targets, weights):
-            _prefetch(f, table + k)
+            (table + k).prefetch()
 
     def add(k: Value, value: Value) -> None:
         place = _wrapped(targets[k] + shift, size) if ring else targets[k]
@@ -211,7 +204,7 @@ def _arrivals(f: Frame, visit: Callable[[Value, Value, Value], None]) -> None:
     for d in f.range(0, n_delays):
         spikes = _list(f, _row(f, f.indices("delays")[d]))
         for i in f.range(0, spikes.count):
-            _prefetch(f, starts + spikes.source(i) * n_delays + d)
+            (starts + spikes.source(i) * n_delays + d).prefetch()
     for d in f.range(0, n_delays):
         spikes = _list(f, _row(f, f.indices("delays")[d]))
         count = spikes.count
@@ -223,11 +216,11 @@ def _arrivals(f: Frame, visit: Callable[[Value, Value, Value], None]) -> None:
         for i in f.range(0, count):
             now, following, later = run(i), run(i + 1), run(i + 3)
             for k in f.range(later[0], later[1], 8):
-                _prefetch(f, pairs + 2 * k)
+                (pairs + 2 * k).prefetch()
             value, skip = spikes.value(i), following[0] - now[0]
             last = following[1]
             for k in f.range(now[0], now[1]):
-                _prefetch(f, weights + pairs[2 * (k + skip < last).choose(k + skip, k)])
+                (weights + pairs[2 * (k + skip < last).choose(k + skip, k)]).prefetch()
                 visit(pairs[2 * k], pairs[2 * k + 1], value)
 
 
@@ -289,7 +282,7 @@ def pair_rule(f: Frame, compensated: bool, delivers: bool) -> None:
         post_trace[target] += count
         potentiation = reward * c["a_plus"] * count
         for j in f.range(starts[target], starts[target + 1]):
-            _prefetch(f, weights + pairs[2 * (j + AHEAD)])
+            (weights + pairs[2 * (j + AHEAD)]).prefetch()
             k, place = pairs[2 * j], _wrapped(newest + pairs[2 * j + 1], size)
             change(k, weights[k], pre_trace[place] * potentiation)
     Pointer(f, I64, f.memory("stamp").text)[0] = f.context[STEP]

@@ -23,6 +23,9 @@ from nengo_dl.models import noise
 from nengo_dl.plan import elementwise, summary
 from nengo_dl.plan.plan import Buffer, Group
 
+# With more elements than this, a step waits for memory and not for arithmetic.
+_BEYOND_THE_CACHE = 30_000
+
 
 @dataclass(frozen=True)
 class _Bound:
@@ -45,6 +48,8 @@ def prepare(
     constants = elementwise.constants_of(group, asm.value)
     places = {name: asm.offset(buffer) for name, buffer in group.outputs.items()}
     summands: dict[str, list[Expr]] = {name: [] for name in group.inputs}
+    # For some of the kernel's arguments, the elements for which they matter.
+    used = {f"new {kernels.OUTPUT}": fusion.read} if fusion else {}
     # The kernel itself sums what it can of an input, which saves passes over it.
     inputs = fusion.inputs if fusion else asm.inputs.get(group, group.inputs)
     for name, value in inputs.items():
@@ -67,6 +72,8 @@ def prepare(
             accumulate(asm, others, places[name])
         elif changing.terms and fusion and fusion.n_in:
             places[name] = locate_sparse(asm, changing)
+            rows = np.concatenate([terms.rows for terms in changing.terms])
+            used[f"old {name}"] = np.bincount(rows, minlength=changing.size) > 0
         elif changing.terms:
             places[name] = locate(asm, changing, unsafe)
         if (fixed := constant_part(asm, value)).any():
@@ -76,11 +83,12 @@ def prepare(
     sums = {name: sum(parts, expr.number(0)) for name, parts in summands.items()}
     formula = series.shortened(dynamics.step, constants, asm.dtype, branching=True)
     formula = _with_inputs(formula, Formula(sums))
-    stored = set(formula) - ({kernels.OUTPUT} if fusion and not fusion.read else set())
+    unread = fusion is not None and not fusion.read.any()
+    stored = set(formula) - ({kernels.OUTPUT} if unread else set())
     bound = _bind(asm, group, formula, constants, places, frozenset(stored))
     size = summary.size(group)
     if fusion:
-        return lambda: _emit_fused(asm, bound, fusion, size)
+        return lambda: _emit_fused(asm, bound, fusion, size, used)
     return lambda: _emit(asm, bound, size)
 
 
@@ -111,7 +119,8 @@ def _bind(
         streams = elementwise.streams_of(group).astype(np.uint32)
         arguments["streams"] = asm.constant(noise.mix(streams), np.uint32)
     each = frozenset(name for name, x in values.items() if x.ndim)
-    return _Bound(kernels.Form(formula, each, stored), arguments)
+    distant = summary.size(group) > _BEYOND_THE_CACHE
+    return _Bound(kernels.Form(formula, each, stored, distant), arguments)
 
 
 def _emit(asm: Assembler, bound: _Bound, size: int) -> None:
@@ -138,7 +147,27 @@ def _cuts(starts: np.ndarray, n_parts: int, lanes: int) -> list[int]:
     return [*np.unique(aligned[nearest]), len(starts) - 1]
 
 
-def _emit_fused(asm: Assembler, bound: _Bound, fusion: Fusion, size: int) -> None:
+def _patches(
+    used: Mapping[str, np.ndarray], starts: np.ndarray, lanes: int
+) -> dict[str, np.ndarray]:
+    """For each argument that many segments can do without, flags for the others."""
+    # A segment's vectors are those that begin within it.
+    edges = np.minimum(starts + -starts % lanes, starts[-1])
+    flags = {n: np.diff(np.append(0, np.cumsum(x))[edges]) > 0 for n, x in used.items()}
+    return {
+        name: np.append(some, False)
+        for name, some in flags.items()
+        if 0 < some @ np.diff(edges) < 0.75 * starts[-1]
+    }
+
+
+def _emit_fused(
+    asm: Assembler,
+    bound: _Bound,
+    fusion: Fusion,
+    size: int,
+    used: Mapping[str, np.ndarray],
+) -> None:
     n_in, n_out, ends = fusion.n_in, fusion.n_out, fusion.ends
     starts = np.append(0, ends)
     # Unused inputs read a zero, unused outputs go nowhere, and one line is to spare.
@@ -164,10 +193,15 @@ def _emit_fused(asm: Assembler, bound: _Bound, fusion: Fusion, size: int) -> Non
             weights = asm.value(block.parameter).reshape(block.rows, block.columns)
             decoders[row:end, starts[segment] : ends[segment]], row = weights, end
 
+    patches = _patches(used, starts, asm.lanes) if bound.form.distant else {}
+    table = np.column_stack([table, *patches.values()])
     arguments = bound.arguments | {"table": asm.indices(table)}
     for name, weights in (("encoders", encoders), ("decoders", decoders)):
         if len(weights):
             arguments[name] = asm.constant(_interleaved(weights, asm.lanes))
     for i in asm.side_by_side(len(cuts) - 1):
         part = {"start": starts[cuts[i]], "first": cuts[i], "last": cuts[i + 1]}
-        asm.emit(kernels.fused, bound.form, n_in, n_out, **part, **arguments)
+        part |= {f"spare {name}": asm.reserve(asm.lanes) for name in patches}
+        asm.emit(
+            kernels.fused, bound.form, n_in, n_out, tuple(patches), **part, **arguments
+        )

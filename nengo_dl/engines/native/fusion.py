@@ -158,7 +158,7 @@ def _fusion(
     out_of = {
         i: k for (i, k), n in zip(out_of.items(), rows, strict=True) if n <= n_out
     }
-    decoded = sum(len(links) * sizes[i] for i, links in out_of.items())
+    decoded = [len(out_of.get(i, ())) for i in range(len(sizes))]
     return Fusion(
         n_in,
         n_out,
@@ -166,7 +166,7 @@ def _fusion(
         {alone[i]: link for i, link in into.items()},
         {alone[i]: links for i, links in out_of.items()},
         inputs={"J": _without(J, into, sizes)},
-        read=bool(reads[output].sum() > decoded),
+        read=reads[output] > np.repeat(decoded, sizes),
     )
 
 

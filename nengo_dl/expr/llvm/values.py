@@ -243,6 +243,15 @@ class Pointer:
         type = self._many(lanes)
         return self.code.emit(type, f"load {type}, ptr {(self + index).text}, align 1")
 
+    def prefetch(self) -> None:
+        """Ask for this place to be brought into the cache. It need not exist."""
+        self.code.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = (
+            None
+        )
+        self.code.lines.append(
+            f"call void @llvm.prefetch.p0(ptr {self.text}, i32 0, i32 3, i32 1)"
+        )
+
     def store(self, index: Number, x: Number, lanes: int | None = None) -> None:
         """Write a vector from ``self[index]`` on."""
         value, where = self.code.value(self._many(lanes), x), self + index

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nengo_dl
-from nengo_dl.engines.native import fusion
+from nengo_dl.engines.native import formula_steps, fusion
 from nengo_dl.tests.oracle import assert_matches, reference
 
 
@@ -45,6 +45,8 @@ def mixed(rng):
 def test_random_mixtures_match_nengo(threads, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
     monkeypatch.setattr("nengo_dl.engines.native.assembler._THREAD_WORK", 500)
+    if threads > 1:
+        monkeypatch.setattr(formula_steps, "_BEYOND_THE_CACHE", 0)
     widths, arrange = set(), fusion.arrange
 
     def spy(asm):
