@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,7 @@ from nengo.builder import connection as nengos
 from nengo.builder.ensemble import BuiltEnsemble
 from nengo.cache import DecoderCache, NoDecoderCache
 
+from nengo_dl._support.identity import by_identity
 from nengo_dl.builder import targets
 from nengo_dl.builder.cores import Cores
 from nengo_dl.builder.draws import drawing_from
@@ -74,8 +75,8 @@ class Decoders:
         self._penalties: dict[nengo.Ensemble, list[Penalty]] = {}
         self._built: list[nengo.Ensemble] = []
         self._as_built: dict[nengo.Ensemble, BuiltEnsemble] = {}
-        self._penalty_of = _by_identity(Penalty.of)
-        self._rates_of = _by_identity(rates_of)
+        self._penalty_of = by_identity(Penalty.of)
+        self._rates_of = by_identity(rates_of)
         self._replaceable = is_nengos(
             nengos.build_decoders,
             nengos.get_eval_points,
@@ -261,15 +262,3 @@ class Decoders:
 def _meet_ahead(demand: _Demand, tuning: Tuning, penalty: Penalty) -> Factored | None:
     system = demand.meet(tuning, penalty)
     return system if demand.reserved else None
-
-
-def _by_identity(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Remembers results by the argument's identity: Nengo's objects hash slowly."""
-    known: dict[int, tuple[Any, Any]] = {}
-
-    def remembered(argument: Any) -> Any:
-        if id(argument) not in known:
-            known[id(argument)] = argument, function(argument)
-        return known[id(argument)][1]
-
-    return remembered

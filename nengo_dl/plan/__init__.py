@@ -21,6 +21,7 @@ def make_plan(circuit: Circuit) -> Plan:
     with collector_paused():
         flow = read(circuit)
         plan = lay_out(flow, schedule(flow))
+        del flow  # Or the collector goes through it when it starts again.
     if logger.isEnabledFor(logging.DEBUG):
         logger.debug("Plan of %d operators:\n%s", len(circuit.operators), listing(plan))
     return plan

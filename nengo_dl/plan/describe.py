@@ -1,6 +1,7 @@
 """Naming what Nengo built: a model's inputs, outputs and parameters."""
 
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import nengo
@@ -29,7 +30,7 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
     if network is None:
         warn("The model has no top-level network, so nothing in it is trainable.")
     with collector_paused():
-        operators = tuple(toposort(operator_dependency_graph(model.operators)))
+        operators = _in_order(model.operators)
         writers = {
             signal.base: op
             for op in operators
@@ -61,6 +62,19 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         starts=random.starts,
         scales=random.scales,
     )
+
+
+def _in_order(operators: list[Operator]) -> tuple[Operator, ...]:
+    """The order of Nengo's ``toposort``, whose time grows with the square."""
+    followers = operator_dependency_graph(operators)
+    sorter = TopologicalSorter[Operator](dict.fromkeys(followers, ()))
+    for op, later in followers.items():
+        for follower in later:
+            sorter.add(follower, op)
+    try:
+        return tuple(sorter.static_order())
+    except CycleError:
+        return tuple(toposort(followers))  # Its error says what a cycle is.
 
 
 def _ports(

@@ -172,8 +172,8 @@ class Flow:
 
     def read(self, signal: Signal) -> Affine:
         """The signal's present value, flat."""
-        base = signal.base
-        if signal.sparse or signal.dtype.kind not in "biuf":
+        base, initial = signal.base, signal.initial_value
+        if not isinstance(initial, np.ndarray) or initial.dtype.kind not in "biuf":
             what = "sparse" if signal.sparse else f"of type {signal.dtype}"
             raise BuildError(
                 f"{signal} is {what}, and only dense real values can pass between "

@@ -213,7 +213,7 @@ def _compact(factors: np.ndarray) -> np.ndarray:
 def _initial(ports: Sequence[Port]) -> np.ndarray | None:
     if ports[0].initial is None:
         return None
-    parts = [np.broadcast_to(port.initial, port.size) for port in ports]  # type: ignore
+    parts = [np.full(port.size, port.initial) for port in ports]
     values = np.concatenate(parts, dtype=float)
     uniform = len(values) and (values == values[0]).all()
     return np.array(values[0]) if uniform else values

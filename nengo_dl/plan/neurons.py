@@ -1,6 +1,6 @@
 """Reading the neuron types that have a definition in ``models``."""
 
-from functools import cache
+from functools import cache, partial
 
 import nengo
 import numpy as np
@@ -8,6 +8,7 @@ from nengo.builder.neurons import SimNeurons
 from nengo.neurons import NeuronType
 
 from nengo_dl import expr, models
+from nengo_dl._support.identity import by_identity
 from nengo_dl.expr import passes
 from nengo_dl.models import Dynamics, NeuronModel, registry
 from nengo_dl.plan import kinds, precision
@@ -34,15 +35,72 @@ def tunable_tau(neuron_type: NeuronType) -> np.ndarray | None:
     return np.ravel(neuron_type.tau_rc) if model and model.tunable else None
 
 
-def model_for(op: SimNeurons) -> NeuronModel | None:
-    """The definition for an operator, if its signals and constants suit it."""
-    model, shape = neuron_model(op.neurons), op.output.shape
-    if model is None or op.J.shape != shape:
-        return None
-    state = (getattr(op.state.get(name), "shape", None) for name in model.state)
-    values = (np.asarray(getattr(op.neurons, name)) for name in model.attributes)
-    fits = (x.dtype.kind in "biuf" and x.shape in ((), (1,), shape) for x in values)
-    return model if all(s == shape for s in state) and all(fits) else None
+class Populations:
+    """Reads ``SimNeurons``. What thousands of them share is worked out once."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._model = by_identity(_model_and_shapes)
+        self._fixed, self._tuned = (
+            by_identity(partial(self._kind, tuned=tuned)) for tuned in (False, True)
+        )
+
+    def understands(self, op: SimNeurons) -> bool:
+        """Whether its type has a definition, which its signals and constants suit."""
+        (model, shapes), shape = self._model(op.neurons), op.output.shape
+        if model is None or op.J.shape != shape or not shapes <= {(), (1,), shape}:
+            return False
+        return all(
+            getattr(op.state.get(n), "shape", None) == shape for n in model.state
+        )
+
+    def _kind(
+        self, neuron_type: NeuronType, tuned: bool
+    ) -> tuple[kinds.Neurons, dict[str, np.ndarray | float], tuple[str, ...]]:
+        """With the values of its constants, and the states that have a residual."""
+        model, dt = self._model(neuron_type)[0], self._flow.circuit.dt
+        assert model is not None
+        constants: dict[str, np.ndarray | float] = {
+            name: np.asarray(value, float) if np.ndim(value) else float(value)  # type: ignore[arg-type]
+            for name, value in model.constants(neuron_type, dt).items()
+        }
+        slow = tuple(
+            state
+            for state, tau in model.time_constants.items()
+            if precision.is_slow(
+                self._flow, dt / constants[tau], tau == "tau_rc" and tuned
+            )
+        )
+        return kinds.Neurons(_dynamics(model, tuned, slow), model), constants, slow
+
+    def read(self, op: SimNeurons) -> None:
+        """Add a population that this `understands`."""
+        flow, log_tau = self._flow, self._flow.circuit.time_constants.get(op)
+        kind, constants, slow = (self._tuned if log_tau else self._fixed)(op.neurons)
+        output = flow.port(op.output.size)
+        member = kinds.Population(output.size, constants, output.start, log_tau)
+        unit = Unit(kind, {"J": flow.read(op.J)}, member, essential=True)
+        flow.add(unit, output=output)
+        flow.write(op.output, output.value)
+        assert kind.model is not None
+        for name in kind.model.state:
+            port = unit.outputs[name] = flow.state(op.state[name])
+            flow.write(op.state[name], port.value)
+        for name in slow:
+            unit.outputs[name + passes.RESIDUAL] = precision.residual(
+                flow, op.state[name]
+            )
+
+
+def _model_and_shapes(
+    neuron_type: NeuronType,
+) -> tuple[NeuronModel | None, set[tuple[int, ...]]]:
+    """The definition, if all its constants are real, and the shapes that they have."""
+    model = neuron_model(neuron_type)
+    names = model.attributes if model else ()
+    values = [np.asarray(getattr(neuron_type, name)) for name in names]
+    real = all(x.dtype.kind in "biuf" for x in values)
+    return model if real else None, {x.shape for x in values}
 
 
 @cache
@@ -51,30 +109,3 @@ def _dynamics(model: NeuronModel, tuned: bool, slow: tuple[str, ...]) -> Dynamic
     return model.dynamics.rewritten(
         lambda formula: passes.compensated(passes.substitute(formula, tau), slow)
     )
-
-
-def read_neurons(flow: Flow, op: SimNeurons, model: NeuronModel) -> None:
-    """Add a population of the built-in type ``model``."""
-    dt, log_tau = flow.circuit.dt, flow.circuit.time_constants.get(op)
-    constants = {
-        name: np.asarray(value, float) if np.ndim(value) else float(value)  # type: ignore[arg-type]
-        for name, value in model.constants(op.neurons, dt).items()
-    }
-    slow = tuple(
-        state
-        for state, tau in model.time_constants.items()
-        if precision.is_slow(
-            flow, dt / constants[tau], tau == "tau_rc" and bool(log_tau)
-        )
-    )
-    kind = kinds.Neurons(_dynamics(model, log_tau is not None, slow), model)
-    output = flow.port(op.output.size)
-    member = kinds.Population(output.size, constants, output.start, log_tau)
-    unit = Unit(kind, {"J": flow.read(op.J)}, member, essential=True)
-    flow.add(unit, output=output)
-    flow.write(op.output, output.value)
-    for name in model.state:
-        port = unit.outputs[name] = flow.state(op.state[name])
-        flow.write(op.state[name], port.value)
-    for name in slow:
-        unit.outputs[name + passes.RESIDUAL] = precision.residual(flow, op.state[name])

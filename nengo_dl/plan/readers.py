@@ -32,6 +32,7 @@ class _Reader:
         populations = [op for op in circuit.operators if isinstance(op, SimNeurons)]
         self.currents = {op.J.base for op in populations}
         self.activities = {op.output.base for op in populations}
+        self.populations = neurons.Populations(flow)
         self.synapses: dict[Operator, Unit] = {}
         self.projections = projections = events.Projections(flow)
         self.readers: dict[type | None, Callable[[Any], None]] = {
@@ -43,7 +44,7 @@ class _Reader:
             operator.SparseDotInc: partial(linear.read_sparse_dot, flow),
             operator.BsrDotInc: partial(linear.read_block_dot, flow),
             transforms.GeneralConvInc: partial(linear.read_convolution, flow),
-            SimNeurons: self._read_neurons,
+            SimNeurons: self.populations.read,
             SimProcess: self._read_process,
             SimProjection: projections.read_projection,
             SimPast: projections.read_past,
@@ -104,7 +105,7 @@ class _Reader:
             return False
         # Kernels keep their state to themselves: no other operator can change it.
         if known is SimNeurons:
-            return neurons.model_for(op) is not None and all(
+            return self.populations.understands(op) and all(
                 usage.only_writer(op, s) for s in op.state.values()
             )
         if known is SimProcess:
@@ -166,11 +167,6 @@ class _Reader:
 
     def _read_rule(self, op: Any, rule: type) -> None:
         self.learning.read(op, rule)
-
-    def _read_neurons(self, op: Any) -> None:
-        model = neurons.model_for(op)
-        assert model is not None
-        neurons.read_neurons(self.flow, op, model)
 
     def _read_process(self, op: Any) -> None:
         flow = self.flow

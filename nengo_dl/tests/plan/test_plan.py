@@ -6,6 +6,8 @@ import pytest
 from nengo.builder import Model, Operator, Signal
 from nengo.builder.operator import BsrDotInc, Copy, DotInc, ElementwiseInc, Reset
 from nengo.exceptions import BuildError
+from nengo.utils.graphs import toposort
+from nengo.utils.simulator import operator_dependency_graph
 
 import nengo_dl
 from nengo_dl import builder, config, plan
@@ -38,6 +40,25 @@ def test_more_ensembles_make_larger_groups_and_no_more_of_them():
     assert names == ["Matmul", "Neurons", "Matmul", "Filter"]
     assert len(few.groups) == len(many.groups)
     assert n_terms(many) == 10 * n_terms(few)
+
+
+def test_operators_are_in_the_order_in_which_nengo_runs_them():
+    with nengo.Network(seed=0) as net:
+        ganglia, thalamus = nengo.networks.BasalGanglia(3), nengo.networks.Thalamus(3)
+        nengo.Connection(ganglia.output, thalamus.input, synapse=None)
+        nengo.Connection(nengo.Node(np.sin), ganglia.input[1], synapse=None)
+    model = builder.build_model(net, 0.001, "float32")
+    expected = toposort(operator_dependency_graph(model.operators))
+    assert expected != model.operators
+    assert list(plan.describe(model, config.Settings()).operators) == expected
+
+
+def test_a_cycle_without_a_synapse_is_refused():
+    with nengo.Network() as net:
+        node = nengo.Node(size_in=1)
+        nengo.Connection(node, node, synapse=None)
+    with pytest.raises(BuildError, match="cycles"):
+        nengo_dl.Simulator(net)
 
 
 def test_a_hub_is_summed_once_and_not_once_per_reader():
