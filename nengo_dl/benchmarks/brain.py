@@ -1,5 +1,6 @@
-"""The wait for a first result from large networks, beside Nengo's builder alone."""
+"""Large networks: the wait for a first result, and the step of a whole brain."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,9 @@ from nengo_dl.benchmarks.fresh import (
 )
 
 STEPS = 100
+# What a LIF neuron cannot do without, in float32: it reads an encoder, a bias and
+# a decoder, and reads and writes its voltage and refractory time.
+ARRAYS, BYTES_MOVED = 5, 28
 
 
 def brain(areas: int = 24, dimensions: int = 64) -> nengo.Network:
@@ -90,3 +94,43 @@ def first_result(name: str, engine: str | None) -> list[dict[str, Any]]:
     """The row of one of ``BUILDS``."""
     row = in_peer_process(_nengos, name) | in_fresh_process(_ours, name, engine)
     return [{"name": name, **row, "ratio": row["first_s"] / row["nengo_build_s"]}]
+
+
+def _nengos_step() -> float:
+    with nengo.Simulator(brain(), progress_bar=False) as sim:
+        return best_of(3, lambda: sim.run_steps(20)) / 20
+
+
+def _bound(n_neurons: int) -> float:
+    """The seconds in which one core moves a step's bytes, in arrays as large in all."""
+    x, y = np.ones((2, ARRAYS * n_neurons // 2), np.float32)
+    seconds = best_of(100, lambda: np.add(x, y, out=x))
+    return seconds * BYTES_MOVED * n_neurons / (3 * x.nbytes)
+
+
+def _our_steps(engine: str | None) -> dict[str, float]:
+    from nengo_dl.engines.native.crew import LIMIT
+
+    net, model, seconds = brain(), nengo.builder.Model(), {}
+    for name, network in (("all", net), ("one", None)):
+        options = {"model": model, "engine": engine, "progress_bar": False}
+        with nengo_dl.Simulator(network, **options) as sim:
+            seconds[name] = best_of(4, lambda: sim.run_steps(1000)) / 1000
+        os.environ[LIMIT] = "1"
+    return seconds | {"bound": _bound(net.n_neurons), "neurons": net.n_neurons}
+
+
+def step(name: str, engine: str | None) -> list[dict[str, Any]]:
+    """One row for the step of `brain`."""
+    peer, ours = in_peer_process(_nengos_step), in_fresh_process(_our_steps, engine)
+    each = 1e9 / ours["neurons"]
+    row = {
+        "name": name,
+        "nengo_us": 1e6 * peer,
+        "us": 1e6 * ours["all"],
+        "speedup": peer / ours["all"],
+        "ns": each * ours["all"],
+        "one_core_ns": each * ours["one"],
+        "one_core_bound_ns": each * ours["bound"],
+    }
+    return [row]

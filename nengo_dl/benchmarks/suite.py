@@ -87,6 +87,16 @@ SECTIONS = {
             "decoder cache off. ratio: that over nengo_build_s. mib: peak memory.",
         ),
     ),
+    "whole": Section(
+        "The step of a whole brain",
+        ("brain",),
+        brain.step,
+        (
+            "us: warm microseconds a step. ns: nanoseconds a neuron and step.",
+            f"one_core_bound_ns: the time in which NumPy moves the {brain.BYTES_MOVED} "
+            "bytes that a neuron needs.",
+        ),
+    ),
     "study": Section(
         "A sweep, beside a loop over nengo.Simulator",
         ("sweep",),

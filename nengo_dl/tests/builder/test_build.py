@@ -232,6 +232,17 @@ def test_nengos_builder_still_uses_every_name_that_we_replace():
         assert any(vars(module).get(name) is meaning for module in steps._MODULES), name
 
 
+def test_a_progress_bar_follows_the_build(monkeypatch):
+    class Noting(nengo.utils.progress.ProgressBar):
+        def update(self, progress):
+            seen.append(progress.progress)
+
+    monkeypatch.setattr("nengo_dl.runtime.progress.INTERVAL", -1)
+    seen, net = [], nengo.networks.EnsembleArray(10, 5)
+    nengo_dl.Simulator(net, progress_bar=Noting()).close()
+    assert len(set(seen)) > 10 and seen == sorted(seen) and seen[-1] > 0.9
+
+
 def test_the_setting_leaves_the_whole_build_to_nengo(factorings):
     net = channel()
     with net:
