@@ -197,18 +197,26 @@ class TensorGraph(keras.Layer):
         training: bool | None = None,
         stateful: bool = False,
         first_row: int = 0,
+        hints: Values | None = None,
     ) -> list[Tensor]:
         """
         Simulate. Weights learned online are always kept; other state, if ``stateful``.
 
-        ``first_row`` is where a replica's share begins in the whole minibatch.
+        ``first_row`` is where a replica's share begins in the whole minibatch. With
+        ``hints``, ``fit`` hands over sparse inputs, and asks for room for more steps.
         """
         check_shapes(self.plan.circuit, inputs)
         batch, length = batch_and_length(self.plan.circuit, inputs, self.unroll)
         stateful = stateful and self.plan.circuit.settings.stateful
         with backends.device_scope(self._device):
             outputs, losses = self.core.call(
-                inputs[:-1], batch, length, bool(training), stateful, first_row
+                inputs[:-1],
+                batch,
+                length,
+                bool(training),
+                stateful,
+                first_row,
+                hints or {},
             )
         for loss in losses:
             self.add_loss(loss)

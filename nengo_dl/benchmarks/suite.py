@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import Any
 
-from nengo_dl.benchmarks import batched, brain, scaling, simulation, sweep
+from nengo_dl.benchmarks import (
+    batched,
+    brain,
+    compiling,
+    scaling,
+    simulation,
+    spike_trains,
+    sweep,
+)
 from nengo_dl.benchmarks.irregular import NETWORKS
 from nengo_dl.benchmarks.jobs import JOBS
 from nengo_dl.benchmarks.workloads import WORKLOADS
@@ -67,6 +75,24 @@ SECTIONS = {
             "ms: warm milliseconds a minibatch. ratio: ours over by hand.",
             "first_s: from Simulator(net) to the end of the first pass over the data.",
         ),
+    ),
+    "spikes": Section(
+        "A recurrent spiking network on spike trains, beside JAX written by hand",
+        ("spike_trains",),
+        spike_trains.compare,
+        ("ms: warm milliseconds a minibatch. faster: by hand over ours.",),
+    ),
+    "compile": Section(
+        f"{compiling.ENSEMBLES} ensembles of different sizes, beside equal ones",
+        ("unequal",),
+        compiling.unequal,
+        ("s: from Simulator(net) to the end of the first training step.",),
+    ),
+    "shapes": Section(
+        f"Inputs of {compiling.LENGTHS} different lengths",
+        ("lengths",),
+        compiling.by_length,
+        ("each: the memory that a new length keeps, and the seconds that it takes.",),
     ),
     "size": Section(
         "Ensembles of 100 neurons, each decoded into two others",

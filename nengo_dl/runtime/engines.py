@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from nengo_dl.engines import native
 from nengo_dl.engines.graph import backends
 from nengo_dl.engines.protocol import Engine
 from nengo_dl.plan import kinds, summary
-from nengo_dl.plan.plan import Plan
+from nengo_dl.plan.plan import Buffer, Plan
 from nengo_dl.runtime.recording import period_of
 from nengo_dl.runtime.simulation import Simulation
 
@@ -59,8 +60,12 @@ def _gpu_present() -> bool:
     return shutil.which("nvidia-smi") is not None and backends.has_gpu()
 
 
-def choose(simulation: Simulation) -> Choice:
-    """The engine for ``run``; an error if the one asked for cannot do it."""
+def choose(simulation: Simulation, sparse: Collection[Buffer] = ()) -> Choice:
+    """
+    The engine for inference; an error if the one asked for cannot do it.
+
+    The inputs in ``sparse`` are known to be mostly zeros.
+    """
     obstacle = _obstacle(simulation)
     if simulation.engine == "native" and obstacle:
         raise ValidationError(
@@ -75,7 +80,12 @@ def choose(simulation: Simulation) -> Choice:
     operations = batch * sum(map(summary.operations, plan.groups))
     if simulation.device is None and operations > _GPU_OPERATIONS and _gpu_present():
         return Choice("graph", "the network is large and there is a GPU")
-    products = batch * sum(map(summary.matrix_operations, plan.groups))
+    dense = (
+        group
+        for group in plan.groups
+        if any(t.buffer not in sparse for x in group.inputs.values() for t in x.terms)
+    )
+    products = batch * sum(map(summary.matrix_operations, dense))
     weights = sum(math.prod(bank.shape) for bank in plan.banks)
     if (
         batch >= _LARGE_BATCH

@@ -294,6 +294,11 @@ class Store:
         elif not np.array_equal(value, self._banks[index]):  # Packing anew is slow.
             self._banks = (*self._banks[:index], value, *self._banks[index + 1 :])
 
+    def copy_banks(self, other: "Store") -> None:
+        """Take the banks' values from another store of the same plan."""
+        for i in range(len(self._banks)):
+            self._set_bank(i, other._bank(i))
+
     def _stacked(self, index: int) -> np.ndarray:
         parameters = self._plan.banks[index].parameters
         return self._bank(index).reshape(len(parameters), *parameters[0].built.shape)

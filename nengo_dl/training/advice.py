@@ -7,6 +7,7 @@ import numpy as np
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.checks import is_finite
+from nengo_dl._support.marks import is_internal
 from nengo_dl._support.messages import listing, warn
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.kinds import Call
@@ -42,15 +43,22 @@ class Advisor:
             isinstance(group.kind, Call) and group.inputs
             for group in simulation.plan.groups
         )
-        self._advised = False
+        self._advised = self._all_checked = False
         self._reported: set[str] = set()
 
     def check(self, examples: Examples) -> None:
         """Check a minibatch."""
-        self.check_values(examples)
+        if not self._all_checked:
+            self.check_values(examples)
         if not self._advised:
             self._advised = True
             self._advise(examples)
+
+    def check_all(self, examples: Examples) -> None:
+        """Check the examples from which every minibatch will be taken."""
+        self.check_values(examples)
+        arrays = (*examples.inputs.values(), *examples.targets.values())
+        self._all_checked = all(isinstance(array, np.ndarray) for array in arrays)
 
     def check_values(self, examples: Examples) -> None:
         """Check any number of examples, but for values that have not been read."""
@@ -71,7 +79,9 @@ class Advisor:
         """A neuron is silent on NaN, so the loss would not show what it destroys."""
         plan, dtype = self.simulation.plan, self.simulation.settings.dtype
         for port, array in examples.inputs.items():
-            if isinstance(array, np.ndarray) and not is_finite(array, dtype):
+            if not isinstance(array, np.ndarray) or array.itemsize == 1:
+                continue  # It is not read yet, or every dtype holds it.
+            if not is_finite(array, dtype):
                 if not is_finite(array[..., _columns_in_use(plan, port)], dtype):
                     self._not_finite(f"data for {port.owner}", dtype, "x", _REPLACE)
 
@@ -129,7 +139,8 @@ class Advisor:
         network, objective = self.simulation.network, self.model.objective
         names = objective.losses if objective else self.outputs
         objects = [self.outputs[name].owner for name in names]
-        objects += network.all_connections if network else []
+        connections = network.all_connections if network else []
+        objects += [conn for conn in connections if not is_internal(conn)]
         if slow := [str(obj) for obj in objects if obj.synapse is not None]:
             warn(
                 "This call runs for one step, but a synapse passes nothing on until "

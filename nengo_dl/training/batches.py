@@ -9,47 +9,77 @@ from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.examples import Examples, summing_dtype
+from nengo_dl.training.hints import Hints
 
 
 class Batch(NamedTuple):
     """
     One minibatch. An input with a batch axis of 1 is shared by all examples.
 
-    ``extent`` is empty, with shape (examples, steps, 0): compiled code sees shapes.
+    ``extent`` is empty, with shape (examples, steps, 0): compiled code sees shapes. If
+    the minibatch has been simulated already, it has ``outputs`` and no inputs. An
+    input that is among the ``hints`` in sparse form is zeros.
     """
 
     extent: Tensor
     inputs: tuple[Tensor, ...]
     targets: Values
     weights: Values
+    outputs: Values
+    hints: Values
 
 
 class Filler:
     """Makes the minibatches of one call, with nodes' own values where none came."""
 
     def __init__(
-        self, simulation: Simulation, stateful: bool, probes: set[str]
+        self,
+        simulation: Simulation,
+        stateful: bool,
+        probes: set[str],
+        hints: Hints | None,
     ) -> None:
         self.simulation, self.stateful, self.probes = simulation, stateful, probes
-        self.first_step = simulation.store.step + 1
+        self.hints, self.first_step = hints, simulation.store.step + 1
         self._shared: dict[int, dict[Input, np.ndarray]] = {}
 
-    def batch(self, examples: Examples, blank: bool = False) -> Batch:
-        """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
+    def inputs(
+        self, examples: Examples, blank: bool = False
+    ) -> dict[Input, np.ndarray]:
+        """Every input of the next minibatch. If ``blank``, no node is called."""
         first_step = self.simulation.store.step + 1
         if self.stateful or first_step != self.first_step:
             self.first_step, self._shared = first_step, {}
-        dtype, ports = self.simulation.settings.dtype, self.simulation.circuit.inputs
-        exact = summing_dtype(dtype)
+        ports = self.simulation.circuit.inputs
         missing = [port for port in ports if port not in examples.inputs]
-        inputs = {**self._own(missing, examples, blank), **examples.inputs}
+        return {**self._own(missing, examples, blank), **examples.inputs}
+
+    def batch(self, examples: Examples, training: bool, blank: bool = False) -> Batch:
+        """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
+        inputs, plan = self.inputs(examples, blank), self.simulation.plan
+        batch, arrays = self.simulated(examples, {}), []
+        for port, feed in zip(plan.circuit.inputs, plan.inputs, strict=True):
+            x = inputs[port]
+            if self.hints and port in examples.inputs:
+                if sparse := self.hints.sparse(feed, x, training):
+                    batch.hints.update(sparse)
+                    x = np.zeros_like(x[:1])
+            arrays.append(np.asarray(x, plan.circuit.settings.dtype))
+        return batch._replace(inputs=tuple(arrays))
+
+    def simulated(self, examples: Examples, outputs: Values) -> Batch:
+        """The minibatch that has given these ``outputs``."""
+        dtype = self.simulation.settings.dtype
+        exact = summing_dtype(dtype)
         targets = {n: y for n, y in examples.targets.items() if n in self.probes}
         weights = {n: w for n, w in examples.weights.items() if n in targets}
         return Batch(
             np.zeros((examples.count, examples.n_steps, 0), dtype),
-            tuple(np.asarray(inputs[port], dtype) for port in ports),
+            (),
             {name: as_target(y, exact) for name, y in targets.items()},
             {name: np.asarray(weight, exact) for name, weight in weights.items()},
+            outputs,
+            self.hints.room(examples.n_steps) if self.hints else {},
         )
 
     def _own(

@@ -51,7 +51,7 @@ def check_gradients(
 
     def function(values: Tensors) -> Tensors:
         # Detached, so that no evaluation learns online or moves a statistic.
-        batch = Batch(extent, tuple(values), {}, {})
+        batch = Batch(extent, tuple(values), {}, {}, {}, {})
         found, _ = detached(
             lambda: simulate(graph, batch, slice(None), True, False), [], []
         )

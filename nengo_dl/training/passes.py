@@ -9,7 +9,7 @@ import numpy as np
 from nengo_dl._support.interrupts import Interrupts
 from nengo_dl.training import divergence
 from nengo_dl.training.advice import Advisor
-from nengo_dl.training.batches import Filler
+from nengo_dl.training.batches import Batch, Filler
 from nengo_dl.training.examples import Examples
 from nengo_dl.training.sources import Feed
 from nengo_dl.training.steps import Findings, MinibatchStep
@@ -35,16 +35,32 @@ class DataPass:
         self.compiled = workspace.compiled(step)
         objective = step.model.objective
         probes = objective.probes if objective else set()
-        self.filler = Filler(self.simulation, step.stateful, probes)
+        self.filler = Filler(self.simulation, step.stateful, probes, workspace.hints)
 
     def try_out(self) -> None:
         """Raise what the first minibatch would, without running it."""
         if (first := self.feed.peek()) is not None:
             self.advisor.check(first)
             try:
-                self.compiled.trace(self.filler.batch(first, blank=True))
+                self.compiled.trace(self._blank(first))
             finally:
                 self.simulation.hosts.live = frozenset()
+
+    def _blank(self, examples: Examples) -> Batch:
+        if not self._is_native(examples):
+            return self.filler.batch(examples, self.step.trains, blank=True)
+        outputs = {
+            r.output.name: np.zeros(
+                (
+                    1 if r.value.constant else examples.count,
+                    examples.n_steps if r.output.keep_history else 1,
+                    *r.output.shape,
+                ),
+                self.simulation.settings.dtype,
+            )
+            for r in self.simulation.plan.readouts
+        }
+        return self.filler.simulated(examples, outputs)
 
     def indices(self, start: int = 0) -> Iterator[int]:
         """Count this epoch's minibatches, each of which the caller must `run`."""
@@ -59,11 +75,33 @@ class DataPass:
         self.advisor.check(examples)
         undo = self.workspace.remember([*self.step.by_row(), *self.step.shared()])
         with contextlib.ExitStack() as ending, self._whole_or_not_at_all(undo):
-            findings = self.compiled.measure(self.filler.batch(examples))
+            findings = self._measure(examples)
             ending.enter_context(Interrupts())
             if self.step.trains and not self._train(examples, findings, where):
                 undo()
         return findings
+
+    def _is_native(self, examples: Examples) -> bool:
+        step, workspace = self.step, self.workspace
+        if step.trains or not workspace.alone:
+            return False
+        # Only the graph hands a loss the logits behind a softmax or a sigmoid.
+        if step.method == "evaluate" and step.model.graph.core.step.heads:
+            return False
+        return workspace.native.suits(examples.inputs, examples.count, step.stateful)
+
+    def _measure(self, examples: Examples) -> Findings:
+        if not self._is_native(examples):
+            return self.compiled.measure(self.filler.batch(examples, self.step.trains))
+        outputs = self.workspace.native.run(
+            self.filler.inputs(examples),
+            examples.count,
+            examples.n_steps,
+            self.step.stateful,
+        )
+        if self.step.method == "predict":
+            return Findings({}, outputs, [], [])
+        return self.compiled.measure(self.filler.simulated(examples, outputs))
 
     def _train(self, examples: Examples, findings: Findings, where: str) -> bool:
         """Apply the gradients if they are finite. If not, someone must say so."""

@@ -156,7 +156,7 @@ class Score:
 
     def _weighted(self, values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Both, at one shape, unless the weights are for steps that were pooled."""
-        steps = weight.shape[1] if len(weight.shape) > 1 else 1
+        steps = (weight.shape[1] or 1) if len(weight.shape) > 1 else 1
         if steps > 1 and tuple(values.shape[1:2]) not in ((steps,), (None,)):
             raise ValidationError(
                 f"there is a weight for each of {steps} steps, but {self.name} on "

@@ -45,12 +45,16 @@ def simulate(
     """The probes' values for ``rows`` of ``batch``, by name."""
     count = batch.extent[rows].shape[0]
     inputs = [
-        ops.broadcast_to(x, (count, *x.shape[1:])) if x.shape[0] == 1 else x[rows]
+        ops.broadcast_to(x, (count, *ops.shape(x)[1:])) if x.shape[0] == 1 else x[rows]
         for x in batch.inputs
     ]
     inputs.append(batch.extent[rows])
     outputs = graph(
-        inputs, training=training, stateful=stateful, first_row=rows.start or 0
+        inputs,
+        training=training,
+        stateful=stateful,
+        first_row=rows.start or 0,
+        hints=batch.hints,
     )
     names = (probe.name for probe in graph.plan.circuit.outputs)
     return dict(zip(names, outputs, strict=False))
@@ -77,14 +81,16 @@ class MinibatchStep:
     def forward(self, batch: Batch, rows: slice) -> Outcome:
         """Simulate ``rows`` of the minibatch, and find their part of the loss."""
         graph = self.model.graph
-        outputs = simulate(graph, batch, rows, self.trains, self.stateful)
+        outputs = batch.outputs or simulate(
+            graph, batch, rows, self.trains, self.stateful
+        )
         if self.method == "predict":
             return Outcome(None, {}, outputs)
         objective, count = self.model.compiled_objective, batch.extent[rows].shape[0]
         outputs = {  # a probe on weights has one value for the whole minibatch
             name: y
             if y.shape[0] == count
-            else ops.broadcast_to(y, (count, *y.shape[1:]))
+            else ops.broadcast_to(y, (count, *ops.shape(y)[1:]))
             for name, y in outputs.items()  # a softmax must reach its loss untouched
             if name in batch.targets or name in objective.untargeted
         }

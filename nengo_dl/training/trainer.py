@@ -232,7 +232,7 @@ class Trainer:
         simulation = self.simulation
         advisor = advice.Advisor(simulation, step, hooks)
         if isinstance(data, Examples):
-            advisor.check_values(data)  # all of it, before anything changes
+            advisor.check_all(data)  # before anything changes
             data = sources.from_arrays(
                 data, simulation.minibatch_size, shuffle == "batch"
             )

@@ -11,7 +11,9 @@ from nengo_dl._support.interrupts import Interrupts
 from nengo_dl.engines.graph import backends
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import replicas
+from nengo_dl.training.hints import Hints
 from nengo_dl.training.model import SimulatorModel
+from nengo_dl.training.native import NativeMinibatches
 from nengo_dl.training.replicas.protocol import CompiledStep
 from nengo_dl.training.steps import MinibatchStep
 
@@ -25,6 +27,10 @@ class Workspace:
         self.model = model = SimulatorModel.around(simulation.graph)
         model.chief, model.replicated = self.replicas.chief, self.replicas.mirrored
         self.replicas.check(model)
+        #: Whether one device has all of every minibatch.
+        self.alone = self.replicas.count == 1 and not self.replicas.mirrored
+        self.hints = Hints(simulation.graph) if self.alone else None
+        self.native = NativeMinibatches(simulation)
         #: The ``squares`` of the last minibatch that was trained on.
         self.squares: list[np.ndarray] = []
         self._steps: dict[MinibatchStep, tuple[list[object], CompiledStep]] = {}

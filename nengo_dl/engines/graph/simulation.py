@@ -1,6 +1,7 @@
 """What a ``TensorGraph`` does, kept out of reach of Keras' tracking of attributes."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
@@ -83,12 +84,14 @@ class GraphSimulation:
         places = self.program(training=False).places - {"library"}
         return backends.current().COMPILES_HOST_CALLS or not (places or self.step.noise)
 
-    def program(self, training: bool, portable: bool = False) -> GraphProgram:
+    def program(
+        self, training: bool, portable: bool = False, ahead: bool = False
+    ) -> GraphProgram:
         """The program for a mode, and for what is trainable at present."""
         settings, packing = self.settings, self.step.packing
         if settings.learning_phase is not None:
             training = settings.learning_phase
-        mode = Mode(bool(training) and not settings.inference_only, portable)
+        mode = Mode(bool(training) and not settings.inference_only, portable, ahead)
         free = {i for i, bank in enumerate(self.banks) if bank.trainable}
         frozen = frozenset(
             [key for key, recipe in packing.recipes.items() if not recipe.banks & free]
@@ -120,6 +123,20 @@ class GraphSimulation:
         self.noise_seed.assign(_signed(seed))
         self.noise_calls.assign(0)
 
+    def takes_ahead(self, length: Extent) -> bool:
+        """Whether a call of this length has products that it takes before the loop."""
+        return bool(self.step.products) and not (
+            isinstance(length, int) and length == 1
+        )
+
+    def next_seed(self, stateful: bool) -> Tensor:
+        """The seed of a call. Those that are not stateful all start at one step."""
+        seed = ops.cast(self.noise_seed.value, "int32")
+        if self._noisy and not stateful:
+            seed += ops.cast(self.noise_calls.value, "int32") * _SEED_STRIDE
+            self.noise_calls.assign(self.noise_calls.value + 1)
+        return seed
+
     def call(
         self,
         inputs: Sequence[Tensor],
@@ -128,15 +145,17 @@ class GraphSimulation:
         training: bool,
         stateful: bool,
         first: int,
+        hints: Values,
     ) -> tuple[list[Tensor], list[Tensor]]:
         """Run from the saved state, keep what is to be kept; give probes and losses."""
-        program, values = self.program(training), self.step.pack(self.sources())
-        values |= self._context(inputs, batch, length, first)
+        sources, ahead = self.sources(), self.takes_ahead(length)
+        program, values = self.program(training, ahead=ahead), self.step.pack(sources)
+        values |= self._context(inputs, batch, length, first) | hints
+        if ahead:
+            with self._precisely():
+                values |= self.step.take_ahead(sources, values)
         values |= self.saved.read(program.loop.reads, values[ROWS], first, stateful)
-        if self._noisy and not stateful:
-            # Such calls all start at one step, and would all draw the same numbers.
-            values[SEED] += ops.cast(self.noise_calls.value, "int32") * _SEED_STRIDE
-            self.noise_calls.assign(self.noise_calls.value + 1)
+        values[SEED] = self.next_seed(stateful)
         results = self._run(program, values)
         carried = without_gradient(pick(results, program.loop.remembered))
         self.keep(carried, first, length if stateful else None)
@@ -205,8 +224,11 @@ class GraphSimulation:
             arguments = [values[key] for key in (STEP, ROWS, RULER)]
             drawn = backend.call_host(ahead, arguments, shapes, self.dtype)
             values = values | dict(zip(self.step.noise, drawn, strict=True))
-        with backend.tracing(self.on_gpu and self.dtype == "float32"):
+        with self._precisely():
             return program(values)
+
+    def _precisely(self) -> AbstractContextManager[object]:
+        return backends.current().tracing(self.on_gpu and self.dtype == "float32")
 
     def _probes(self, results: Values, length: Extent) -> list[Tensor]:
         outputs = []

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,7 +19,7 @@ from nengo_dl.engines.protocol import Window
 from nengo_dl.hosts import Hosts
 from nengo_dl.hosts.calls import Action, BoundCall
 from nengo_dl.plan import loihi_weights, summary
-from nengo_dl.plan.plan import Plan
+from nengo_dl.plan.plan import Buffer, Plan
 from nengo_dl.storage.store import Store
 
 # A chunk of fewer operations than this is over before threads have woken.
@@ -91,7 +91,8 @@ class Machine:
     """
     An ``Engine`` on the CPU, in whose memory the store keeps the state.
 
-    It packs the parameters again whenever the store has other banks.
+    It packs the parameters again whenever the store has other banks. The inputs in
+    ``sparse`` are expected to be mostly zeros.
     """
 
     def __init__(
@@ -102,11 +103,12 @@ class Machine:
         batch: int,
         capacity: int,
         periods: Sequence[float],
+        sparse: Collection[Buffer] = (),
     ) -> None:
         self._plan, self._store, self._hosts = plan, store, hosts
         self._batch, self._capacity, self._periods = batch, capacity, periods
         self._operations = batch * sum(map(summary.operations, plan.groups))
-        self._limit = thread_limit()
+        self._limit, self._sparse = thread_limit(), sparse
         self.step = store.step
         self._load()
 
@@ -125,6 +127,7 @@ class Machine:
             self._capacity,
             self._periods,
             self._threads if batch == 1 else lambda: 1,
+            self._sparse,
         )
         layout = StateLayout(plan)
         self._store.move_state(layout.split(program.memory))

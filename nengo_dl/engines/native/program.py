@@ -1,7 +1,7 @@
 """A plan, with its parameters' values, as lists of instructions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
 import numpy as np
 
@@ -87,8 +87,10 @@ class Program:
         capacity: int,
         periods: Sequence[float],
         threads: Callable[[], int],
+        sparse: Collection[Buffer] = (),
     ) -> None:
         asm = self._asm = Assembler(plan, banks, threads)
+        asm.spiking.update(sparse)
         fusion.arrange(asm)
         event_steps.arrange(asm)
         self._shape = batch, capacity

@@ -1,7 +1,8 @@
 """Steps on JAX. Under ``DataParallel``, JAX itself shares out the rows."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -16,11 +17,13 @@ from nengo_dl.training.replicas.protocol import (
     Pullback,
     Replicas,
     Tensors,
+    remembered,
 )
 from nengo_dl.training.stateless import detached
 from nengo_dl.training.steps import Findings, MinibatchStep, Outcome
 
 Changes = dict[int, Tensor]
+Measure = Callable[[Tensors, Batch], tuple[Findings, Changes]]
 
 
 class JaxStep(CompiledStep):
@@ -41,10 +44,17 @@ class JaxStep(CompiledStep):
             read += [*model.metrics_variables, *model.compiled_objective.variables]
         self.variables = list({id(variable): variable for variable in read}.values())
         self.eager = model.run_eagerly or model.jit_asked is False
-        self._measure, self._apply = (
-            function if self.eager else jax.jit(function)
-            for function in (self._pure_measure, self._pure_apply)
-        )
+        self._apply = self._pure_apply if self.eager else jax.jit(self._pure_apply)
+        self._traces: dict[Hashable, Measure] = {}
+
+    def _measure(self, values: Tensors, batch: Batch) -> tuple[Findings, Changes]:
+        """A function for each shape, since one would keep the programs of all."""
+        if self.eager:
+            return self._pure_measure(values, batch)
+        key = tuple(x.shape for x in jax.tree.leaves(batch))
+        if key not in self._traces:
+            remembered(self._traces, key, jax.jit(partial(self._pure_measure)))
+        return self._traces[key](values, batch)
 
     def _pure_measure(self, values: Tensors, batch: Batch) -> tuple[Findings, Changes]:
         step, rows, count = self.step, slice(None), len(self.trainable)

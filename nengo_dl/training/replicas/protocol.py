@@ -2,7 +2,8 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.training.batches import Batch
@@ -12,6 +13,21 @@ from nengo_dl.training.steps import Findings, MinibatchStep
 Tensors = list[Tensor]
 #: ``(x, w) -> (y, d (w . y) / dx)``. With no ``w``, there are no gradients.
 Pullback = Callable[[Tensors, Tensors | None], tuple[Tensors, Tensors]]
+Trace = TypeVar("Trace")
+
+_MOST_TRACES = 32
+
+
+def remembered(traces: dict[Hashable, Trace], key: Hashable, trace: Trace) -> Trace:
+    """
+    Keep ``trace``. When there are too many, it replaces the newest.
+
+    Dropping the oldest would miss every time, in data that comes round again.
+    """
+    if len(traces) >= _MOST_TRACES:
+        traces.popitem()
+    traces[key] = trace
+    return trace
 
 
 class CompiledStep(abc.ABC):

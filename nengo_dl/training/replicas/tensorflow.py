@@ -1,6 +1,7 @@
 """Steps on TensorFlow, on one device."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from nengo.exceptions import SimulationError
 from nengo_dl._support.messages import warn
 from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.engines.graph.backends.tensorflow import compiles
+from nengo_dl.engines.graph.kernels.program import ROOM
 from nengo_dl.training.batches import Batch
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.optimizers import leaves
@@ -17,6 +19,7 @@ from nengo_dl.training.replicas.protocol import (
     Pullback,
     Replicas,
     Tensors,
+    remembered,
 )
 from nengo_dl.training.steps import Findings, MinibatchStep
 
@@ -116,14 +119,41 @@ class TensorFlowStep(CompiledStep):
     def trace(self, batch: Batch) -> Callable[[Batch], Findings]:
         if self.eager:
             return self.run
-        shapes = [
-            (tuple(x.shape), tf.as_dtype(x.dtype)) for x in tf.nest.flatten(batch)
-        ]
-        key = (*shapes, frozenset(batch.targets), frozenset(batch.weights))
-        if key not in self._traces:
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batch)
+        if ROOM in batch.hints and self._takes_any_length:
+            specs = _of_any_length(specs)
+        key = (*tf.nest.flatten(specs), *map(frozenset, specs[2:]))
+        if key in self._traces:
+            return self._traces[key]
+        if batch.hints:
+            # The loop compiles itself. XLA can neither call SciPy, nor forget a shape.
+            function = tf.function(partial(self.run), autograph=False)
+            traced = function.get_concrete_function(specs)
+        else:
             example = tf.nest.map_structure(tf.constant, batch)
-            self._traces[key] = self.traced(self.run, example, self.foreign_scores)
-        return self._traces[key]
+            traced = self.traced(self.run, example, self.foreign_scores)
+        return remembered(self._traces, key, traced)
+
+    @property
+    def _takes_any_length(self) -> bool:
+        """A user's loss or metric may count on knowing the number of steps."""
+        model = self.step.model
+        return self.step.method == "predict" or all(
+            score.stock for score in model.compiled_objective.scores
+        )
+
+
+def _of_any_length(specs: Batch) -> Batch:
+    def relaxed(spec: tf.TensorSpec) -> tf.TensorSpec:
+        if spec.shape[1:2] != specs.extent.shape[1:2]:
+            return spec
+        return tf.TensorSpec((spec.shape[0], None, *spec.shape[2:]), spec.dtype)
+
+    hints = {
+        key: spec if key == ROOM else tf.TensorSpec([None], spec.dtype)
+        for key, spec in specs.hints.items()
+    }
+    return tf.nest.map_structure(relaxed, specs)._replace(hints=hints)
 
 
 class OneDevice(Replicas):

@@ -157,7 +157,7 @@ def call_host(
 
     def call(*arrays: Tensor) -> list[np.ndarray]:
         results = zip(body(*map(np.array, arrays)), shapes, strict=True)
-        return [np.array(x, dtype).reshape(shape) for x, shape in results]
+        return [np.asarray(x, dtype).reshape(shape) for x, shape in results]
 
     specs = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
     return io_callback(call, specs, *jax.lax.stop_gradient(arguments), ordered=True)

@@ -98,7 +98,7 @@ class Backend(Protocol):
         shapes: Sequence[tuple[Any, ...]],
         dtype: str,
     ) -> list[Tensor]:
-        """Call Python, in program order, even if nothing uses the results."""
+        """Call Python, in program order, even if nothing uses its new arrays."""
 
     def require(self, condition: Tensor, message: str) -> None:
         """Fail if ``condition``, which is about shapes, is false."""

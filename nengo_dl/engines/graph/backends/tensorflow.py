@@ -207,7 +207,7 @@ def call_host(
 ) -> list[Tensor]:
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        return [np.zeros((), dtype), *(np.array(x, dtype) for x in body(*arrays))]
+        return [np.zeros((), dtype), *(np.asarray(x, dtype) for x in body(*arrays))]
 
     arguments = [tf.stop_gradient(x) for x in arguments]
     _, *results = tf.numpy_function(call, arguments, [dtype] * (len(shapes) + 1))

@@ -29,6 +29,8 @@ from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
 
 #: A (steps, 0) tensor. A compiler knows shapes, and so knows the length of the loop.
 RULER = "ruler"
+#: If given, the number of steps to take. The ruler and the feeds may be longer.
+COUNT = "steps to take"
 
 
 class Loop:
@@ -44,7 +46,7 @@ class Loop:
             if k in written
         }
         probes |= {LOGITS + key: probes[key] for key in step.heads}
-        feeds = {*(buffer.name for buffer in plan.inputs), *step.noise}
+        feeds = {*(buffer.name for buffer in plan.inputs), *step.noise, *step.products}
         state = {*(buffer.name for buffer in plan.state), *step.packing.variables}
 
         self.reads = list(dict.fromkeys((*live_in(stages), *CONTEXT, RULER)))
@@ -138,7 +140,7 @@ class Loop:
             lambda index, state: self.record(index, values, state),
             (self.first_carry(values), stacks),
             0,
-            length if count is None else count,
+            steps_of(values) if count is None else count,
         )
         return carry | stacked(stacks)
 
@@ -150,6 +152,11 @@ class Loop:
             carry = pick(new, self.carried)
             records.append(pick(new, self.recorded))
         return carry | {key: _stack([r[key] for r in records]) for key in self.recorded}
+
+
+def steps_of(values: Values) -> Any:
+    """How many steps a call takes."""
+    return values[COUNT] if COUNT in values else ops.shape(values[RULER])[0]
 
 
 def _stack(steps: list[Tensor]) -> Tensor:

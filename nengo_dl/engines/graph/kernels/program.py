@@ -3,13 +3,18 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from keras import ops
+
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.backends import Values
-from nengo_dl.engines.graph.kernels.loop import RULER, Loop
+from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.kernels.loop import COUNT, RULER, Loop
 from nengo_dl.engines.graph.kernels.reverse import Reverse, replaying
 from nengo_dl.engines.graph.kernels.segments import compile_segments, without_gradient
 from nengo_dl.engines.graph.kernels.stage import CONTEXT, Mode, Stage, pick
 from nengo_dl.engines.graph.kernels.step import LoweredPlan
+
+#: A (steps, 0) tensor. All calls with one such room share their compiled loop.
+ROOM = "room"
 
 
 class GraphProgram:
@@ -54,6 +59,7 @@ class GraphProgram:
 
     def __call__(self, values: Values) -> Values:
         """The results of all the steps."""
+        room = values.get(ROOM)
         values, length = pick(values, self.loop.reads), values[RULER].shape[0]
         if length == 1 or (length is not None and not self.use_loop):
             return self._unrolled(values)
@@ -64,6 +70,15 @@ class GraphProgram:
             not self.mode.training and (hosted or self.mode.portable)
         ):
             return self._plain(values)
+        if room is None:
+            return self._differentiable(values)
+        steps = ops.shape(values[RULER])[0]
+        padded = {key: _padded(values[key], room) for key in self.loop.feeds}
+        padded |= {RULER: room, COUNT: ops.convert_to_tensor(steps, "int32")}
+        results = self._differentiable(values | padded)
+        return results | {key: results[key][:steps] for key in self.loop.recorded}
+
+    def _differentiable(self, values: Values) -> Values:
         given = without_gradient(values)
         results, kept = self._forward(given)
         return results | backends.current().attach_gradient(
@@ -83,3 +98,9 @@ class GraphProgram:
         if self.mode.portable:
             return body
         return backends.current().function(body, self.whole)
+
+
+def _padded(feed: Tensor, room: Tensor) -> Tensor:
+    (batch, steps, size), capacity = ops.shape(feed), room.shape[0]
+    padded = ops.pad(feed, [(0, 0), (0, capacity - steps), (0, 0)])
+    return ops.reshape(padded, (batch, capacity, size))

@@ -20,7 +20,14 @@ from keras import ops
 
 from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Values
-from nengo_dl.engines.graph.kernels.loop import RULER, Loop, rows, stacked, write
+from nengo_dl.engines.graph.kernels.loop import (
+    RULER,
+    Loop,
+    rows,
+    stacked,
+    steps_of,
+    write,
+)
 from nengo_dl.engines.graph.kernels.stage import Stage, pick
 
 # Every step's state is kept if all of it fits in this many bytes.
@@ -78,7 +85,7 @@ class Reverse:
             (carry, stacks), marks = self._mark(body, stacks, values)
         else:
             start, marks = (loop.first_carry(values), stacks), {}
-            carry, stacks = loop.repeat(body, start, 0, length)
+            carry, stacks = loop.repeat(body, start, 0, steps_of(values))
         results = stacked(stacks)
         replies = {replayed(key): results.pop(key) for key in loop.hosted}
         return carry | results, (replies, marks)
@@ -98,15 +105,15 @@ class Reverse:
             {key: ops.zeros_like(values[key]) for key in self.weights},
             loop.new_stacks(loop.feeds, length, values | loop.feeds_at(0, values)),
         )
-        size = self._segment_size(values)
+        size, steps = self._segment_size(values), steps_of(values)
         if isinstance(size, int) and size == 1:
-            totals = self._walk_back(0, length, marks, kept, slopes, totals)
+            totals = self._walk_back(0, steps, marks, kept, slopes, totals)
         else:
-            count = (length + size - 1) // size
+            count = (steps + size - 1) // size
 
             def body(done: Any, totals: Any) -> Any:
                 number = count - 1 - done
-                start, stop = number * size, ops.minimum((number + 1) * size, length)
+                start, stop = number * size, ops.minimum((number + 1) * size, steps)
                 states = self._states(start, stop, size, rows(marks, number), kept)
                 return self._walk_back(start, stop, states, kept, slopes, totals)
 
@@ -133,21 +140,21 @@ class Reverse:
     def _mark(self, body: Any, stacks: Values, values: Values) -> tuple[Any, Values]:
         """Run every step by ``body``, and keep the first state of each segment."""
         loop, length = self.loop, ops.shape(values[RULER])[0]
-        size = self._segment_size(values)
-        count, each = (length + size - 1) // size, isinstance(size, int) and size == 1
+        size, steps = self._segment_size(values), steps_of(values)
+        each = isinstance(size, int) and size == 1
 
         def segment(number: Any, both: Any) -> Any:
             state, marks = both
             marks = write(marks, number, state[0])
             if each:
                 return body(number, state), marks
-            stop = ops.minimum((number + 1) * size, length)
+            stop = ops.minimum((number + 1) * size, steps)
             return loop.repeat(body, state, number * size, stop), marks
 
-        marks = loop.new_stacks(loop.remembered, count, values)
+        marks = loop.new_stacks(loop.remembered, (length + size - 1) // size, values)
         start = ((loop.first_carry(values), stacks), marks)
         repeat = loop.repeat if each else backends.current().repeat
-        state, marks = repeat(segment, start, 0, count)
+        state, marks = repeat(segment, start, 0, (steps + size - 1) // size)
         return state, stacked(marks)
 
     def _redo(self, index: Any, kept: Any, carry: Values) -> Values:

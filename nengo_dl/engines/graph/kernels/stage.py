@@ -23,10 +23,14 @@ CONTEXT = (STEP, SEED, ROWS)
 
 @dataclass(frozen=True)
 class Mode:
-    """``portable`` keeps to the operations that other runtimes can load."""
+    """
+    ``portable`` keeps to the operations that other runtimes can load. If ``ahead``, the
+    products with inputs are not in the step: it is fed their results.
+    """
 
     training: bool = False
     portable: bool = False
+    ahead: bool = False
 
 
 @dataclass(frozen=True)

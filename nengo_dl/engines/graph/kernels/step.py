@@ -17,6 +17,11 @@ from nengo_dl.engines.graph.kernels import (  # noqa: F401  (each registers its 
 )
 from nengo_dl.engines.graph.kernels.heads import Head, head_of
 from nengo_dl.engines.graph.kernels.hosts import noise_key
+from nengo_dl.engines.graph.kernels.intake import (
+    InputProduct,
+    input_products,
+    take_ahead,
+)
 from nengo_dl.engines.graph.kernels.linear import lower_constant, lower_map
 from nengo_dl.engines.graph.kernels.packing import Packing, bank_key
 from nengo_dl.engines.graph.kernels.stage import (
@@ -42,7 +47,8 @@ class LoweredPlan:
 
     ``probes`` has the key of each readout. One in ``shared`` depends on parameters
     alone, so it is a packed parameter, and no stage writes it. One in ``heads`` also
-    has its logits, under its key with ``LOGITS`` before it.
+    has its logits, under its key with ``LOGITS`` before it. ``products`` has, by
+    their output, the groups that can be computed ahead of the loop.
     """
 
     def __init__(self, plan: Plan, hosts: Hosts, batch: int, on_gpu: bool) -> None:
@@ -59,12 +65,19 @@ class LoweredPlan:
             if (head := head_of(plan, readout))
         }
 
+        self.products: dict[str, list[InputProduct]] = {}
+        self._ahead: set[int] = set()
+
         for group in plan.groups:
+            first = len(self._parts)
             keys = self._add_inputs(group)
             for probe, head in self.heads.items():
                 if head.group is group:
                     self._add_columns(LOGITS + probe, *keys.values(), head.columns)
             self._add_kernel(group, keys)
+            if products := input_products(group, self.packing):
+                self.products[group.outputs["y"].name] = products
+                self._ahead.update(range(first, len(self._parts)))
         self._add_readouts(late=False)
         inputs = [self._add_inputs(group) for group in plan.updates]
         for group, keys in zip(plan.updates, inputs, strict=True):
@@ -73,19 +86,33 @@ class LoweredPlan:
 
     def stages(self, mode: Mode) -> list[Stage]:
         """The step in one mode. This traces users' code, to see what it touches."""
-        return [part(mode) for part in self._parts]
+        skipped = self._ahead if mode.ahead else ()
+        return [part(mode) for i, part in enumerate(self._parts) if i not in skipped]
 
     def pack(self, sources: Values) -> Values:
         """The packed parameters, from the banks, tables, layers' variables and seed."""
-        keys = [bank_key(i) for i in range(len(self.plan.banks))]
-        banks = loihi_weights.quantise_banks(
-            self.plan, [sources[k] for k in keys], keras.ops
-        )
-        sources = sources | dict(zip(keys, banks, strict=True))
+        sources = self._quantised(sources)
         packed = {
             key: recipe.make(sources) for key, recipe in self.packing.recipes.items()
         }
         return packed | pick(sources, (*self.packing.variables, SEED))
+
+    def take_ahead(self, sources: Values, values: Values) -> Values:
+        """The results of ``products``, which a step in an ``ahead`` mode is fed."""
+        sources = self._quantised(sources)
+        return {
+            key: take_ahead(
+                products, [p.matrix.make(sources) for p in products], values
+            )
+            for key, products in self.products.items()
+        }
+
+    def _quantised(self, sources: Values) -> Values:
+        keys = [bank_key(i) for i in range(len(self.plan.banks))]
+        banks = loihi_weights.quantise_banks(
+            self.plan, [sources[k] for k in keys], keras.ops
+        )
+        return sources | dict(zip(keys, banks, strict=True))
 
     def _add_map(self, key: str, linear: LinearMap) -> str:
         evaluate = lower_map(linear, self.packing)
