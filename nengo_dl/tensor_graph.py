@@ -1,7 +1,7 @@
 """The Keras layer that simulates a network."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,6 +12,7 @@ from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.inputs import batch_and_length, check_shapes, placeholder
 from nengo_dl.engines.graph.simulation import GraphSimulation
+from nengo_dl.engines.graph.state import VariableMaker
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan import Plan, make_plan
 from nengo_dl.storage.circuit_format import read_circuit, write_circuit
@@ -80,7 +81,7 @@ class TensorGraph(keras.Layer):
                 self.seed,
                 self.unroll,
                 on_gpu,
-                self._add,
+                VariableMaker(self.add_weight),
             )
         self.keras_layers = list({id(x): x for x in core.layer_of.values()}.values())
         self.supports_jit = core.compilable
@@ -92,22 +93,21 @@ class TensorGraph(keras.Layer):
         if not self.built:
             self.build(None)
 
-    def _add(
-        self,
-        name: str,
-        shape: Any,
-        dtype: str,
-        value: Callable[[], Any],
-        trainable: bool = False,
-    ) -> Any:
-        return self.add_weight(
-            name=name.replace("/", "_"),
-            shape=tuple(map(int, shape)),
-            dtype=dtype,
-            initializer=lambda shape, dtype: ops.convert_to_tensor(value(), dtype),
-            trainable=trainable,
-            autocast=False,
-        )
+    def replan(self, plan: Plan) -> None:
+        """Run another plan of the circuit, which the store and the hosts now serve."""
+        with self.scope(), backends.current().eagerly():
+            self.plan, self.core = plan, self.core.replanned(plan)
+        self.supports_jit = self.core.compilable
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """As in Keras, with the state that a later plan has added."""
+        return super().weights + (self.core.add.late if self.core else [])
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """As in Keras, with the state that a later plan has added."""
+        return super().variables + (self.core.add.late if self.core else [])
 
     @property
     def io_names(self) -> dict[Any, str]:

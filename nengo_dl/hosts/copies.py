@@ -95,6 +95,15 @@ class Copies:
             self._merged[op] = self._start(op, self._allocate(op), ())
         return self._merged[op]
 
+    def adopt(self, operators: Mapping[Operator, Collection[Signal]]) -> None:
+        """Run these from now on. Those that are running already go on as they are."""
+        self.running = {
+            op: self.running.get(op)
+            or self._start(op, self._allocate(op), operators[op])
+            for op in self._circuit.operators
+            if op in operators and not isinstance(op, SimPyFunc)
+        }
+
     def _allocate(self, op: Operator) -> SignalDict:
         signals = _Signals(self._extra)
         op.init_signals(signals)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 from nengo.builder import Operator, Signal
 from nengo.builder.operator import SimPyFunc
+from nengo.builder.processes import SimProcess
 
 from nengo_dl.hosts import calls, processes
 from nengo_dl.hosts.calls import BoundCall
@@ -67,6 +68,23 @@ class Hosts:
         self.changes += 1
         if not self.idle:
             self.row(0)  # As in Nengo, a process with bad settings fails at once.
+
+    def replan(self, plan: Plan) -> None:
+        """Serve another plan of the circuit, and start only what is new to Python."""
+        self.roster, self.changes = Roster(plan), self.changes + 1
+        for copies in self._copies.values():
+            copies.adopt(self.roster.locked)
+
+    def process_state(self, batch: int) -> Mapping[Signal, np.ndarray]:
+        """The state that the copies of processes have now, as ``(batch, size)``."""
+        return {
+            signal: np.array(
+                [self.row(r)[op].signals[signal].ravel() for r in range(batch)]
+            )
+            for op in self.row(0).running
+            if isinstance(op, SimProcess)
+            for signal in op.state.values()
+        }
 
     def forget(self) -> None:
         """Drop what was kept at a fault, since the run will not go on from there."""

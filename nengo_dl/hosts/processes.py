@@ -49,7 +49,7 @@ def _filtered_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | No
     state = {name: running.signals[signal] for name, signal in op.state.items()}
     # The powers of a larger system's matrix lose too much precision.
     if list(state) == ["X"] and 0 < state["X"].size <= _NARROW and len(state["X"]) < 3:
-        system = _system(synapse, len(state["X"]), dt)
+        system = filter_matrix(synapse, len(state["X"]), dt)
         return lambda times: _scan(system, state["X"], draw(times))
     step = synapse.make_step(op.output.shape, op.output.shape, dt, None, state)
 
@@ -62,7 +62,7 @@ def _filtered_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | No
     return of_times
 
 
-def _system(synapse: nengo.LinearFilter, order: int, dt: float) -> np.ndarray:
+def filter_matrix(synapse: nengo.LinearFilter, order: int, dt: float) -> np.ndarray:
     """The matrix that takes ``[X, u]`` to the new ``[X, y]``, from one step on each."""
     basis, shape = np.eye(order + 1), (order + 1,)
     X = basis[:order].copy()

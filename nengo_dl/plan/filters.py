@@ -135,7 +135,8 @@ def _general_system(
     return kinds.System(0, A, B, C @ A, float(C @ B))
 
 
-def _system(synapse: Any, dt: float) -> kinds.System:
+def system_of(synapse: Any, dt: float) -> kinds.System:
+    """A ``LinearFilter``, discretised, in the coordinates that the plan uses."""
     if (order := tunable_order(synapse)) is not None:
         return _tuned_system(order, synapse.tau, dt)
     method = synapse.method if synapse.analog else None
@@ -153,7 +154,7 @@ def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
             unit, y=y, history=flow.state(op.output, "history", size * len(taps))
         )
     log_tau = flow.circuit.time_constants.get(op)
-    system = _system(op.process, dt)
+    system = system_of(op.process, dt)
     tuned, order = log_tau is not None, len(system.A)
     kind = kinds.Filter(order, tuned, precision.is_slow(flow, _slowest(system), tuned))
     state = {name: flow.state(op.output, name) for name in state_names(order)[:order]}

@@ -21,10 +21,10 @@ _ATTRIBUTES = {
 }
 
 
-def _locked(value: object) -> object:
+def _locked(value: object, dtype: str) -> object:
     """An array, or a sparse matrix, into which nothing can be written in vain."""
     if isinstance(value, np.ndarray):
-        return read_only(value)
+        return read_only(value.astype(dtype, copy=False))
     if scipy.sparse.issparse(value):
         value = copy.copy(value)
         value.data = read_only(value.data)  # type: ignore[attr-defined]
@@ -88,7 +88,8 @@ class SimulationData(Mapping[Any, Any]):
             now = self._ensemble(obj, built)
         else:
             now = built._replace(weights=self._current(obj, "weights", built.weights))
-        return now._replace(**{k: _locked(v) for k, v in now._asdict().items()})
+        dtype = self._simulation.settings.dtype
+        return now._replace(**{k: _locked(v, dtype) for k, v in now._asdict().items()})
 
     def _current(self, obj: Any, attribute: str, built: Any) -> Any:
         """A parameter's value; the very object ``built`` if it has not changed."""

@@ -17,12 +17,13 @@ from nengo_dl._support.checks import finite, real_array
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.circuit import Input, Parameter, sparse_entries
 from nengo_dl.plan.plan import Plan, Span
+from nengo_dl.runtime.filter_state import FilterState, filter_state
 from nengo_dl.storage.store import Store, part
 
 _ARGUMENT = "Simulator.signals"
 
 #: Where a signal's values are. None is for the clock, and for what nothing reads.
-Home = Span | Parameter | Input | None
+Home = Span | FilterState | Parameter | Input | None
 
 
 class FoldedSignalError(ValidationError, KeyError):
@@ -44,7 +45,8 @@ class Signals(Mapping[Signal, np.ndarray]):
 
     As in Nengo, an array stays up to date, and what is written into it takes effect:
     from the next step on. State has the batch axis first if the simulator has a
-    ``minibatch_size``. Values that exist only within a step are folded away.
+    ``minibatch_size``. Values that exist only within a step are folded away. The
+    output of a first-order synapse is its state, so a write to either sets both.
     """
 
     def __init__(
@@ -75,6 +77,12 @@ class Signals(Mapping[Signal, np.ndarray]):
         homes |= {i.signal: i for i in circuit.inputs if i.signal and not i.operator}
         return homes | dict(plan.spans) | {p.signal: p for p in plan.learned}
 
+    def replan(self, plan: Plan) -> None:
+        """Find the signals in another plan. An array of one it lacks goes stale."""
+        self._plan = plan
+        vars(self).pop("_homes", None)
+        self.out = {base: loan for base, loan in self.out.items() if base in self}
+
     def __len__(self) -> int:
         return len(self._homes)
 
@@ -82,7 +90,13 @@ class Signals(Mapping[Signal, np.ndarray]):
         return iter(self._homes)
 
     def __contains__(self, signal: object) -> bool:
-        return isinstance(signal, Signal) and signal.base in self._homes
+        if not isinstance(signal, Signal):
+            return False
+        if signal.base not in self._homes and (
+            found := filter_state(self._plan, signal.base)
+        ):
+            self._homes[signal.base] = found
+        return signal.base in self._homes
 
     def __getitem__(self, signal: Signal) -> np.ndarray:
         if signal not in self:
@@ -122,11 +136,16 @@ class Signals(Mapping[Signal, np.ndarray]):
             given, self._plan.circuit.settings.dtype, f"data for {signal}", _ARGUMENT
         )
         (array.data if signal.sparse else array)[...] = given  # type: ignore[index]
+        self.take_writes()
 
     def _read(self, base: Signal) -> np.ndarray:
         home, circuit = self._homes[base], self._plan.circuit
         if isinstance(home, Span):
             value = part(self._store.view_state(), home).reshape(-1, *base.shape)
+        elif isinstance(home, FilterState):
+            state = self._store.view_state()
+            ours = np.stack([part(state, span) for span in home.spans], axis=1)
+            value = np.linalg.solve(home.matrix, ours).reshape(-1, *base.shape)
         elif isinstance(home, Parameter):
             value = self._store.get(home)
             if home not in self._plan.learned:
@@ -134,12 +153,17 @@ class Signals(Mapping[Signal, np.ndarray]):
         elif isinstance(home, Input):
             return self._hosts.level(home).reshape(base.shape)
         elif base is circuit.step:
-            return np.array(self._store.step, base.dtype)
+            whole, step = (
+                circuit.settings.dtype.replace("float", "int"),
+                self._store.step,
+            )
+            return np.array(step, whole if step <= np.iinfo(whole).max else int)
         elif base is circuit.time:
-            return np.array(self._store.step * circuit.dt, base.dtype)
+            return np.array(self._store.step * circuit.dt, circuit.settings.dtype)
         else:
             built = base.initial_value
-            return sparse_entries(built)[2] if base.sparse else built
+            value = sparse_entries(built)[2] if base.sparse else built
+            return np.asarray(value, circuit.settings.dtype)
         return value if self._batched else value[0, ...]
 
     def take_writes(self) -> None:
@@ -175,6 +199,9 @@ class Signals(Mapping[Signal, np.ndarray]):
         new = np.where(changed, values, self._read(base))
         if isinstance(home, Span):
             self._store.set_spans({home: new.reshape(-1, home.size)})
+        elif isinstance(home, FilterState):
+            ours = home.matrix @ new.reshape(-1, len(home.spans), home.spans[0].size)
+            self._store.set_spans({s: ours[:, i] for i, s in enumerate(home.spans)})
         elif isinstance(home, Parameter):
             self._store.set({home: new})
         elif isinstance(home, Input):

@@ -13,6 +13,7 @@ from nengo_dl.hosts import Hosts
 from nengo_dl.plan import Circuit, Plan, kinds, make_plan
 from nengo_dl.plan.circuit import Output, Parameter
 from nengo_dl.runtime.options import present
+from nengo_dl.runtime.replanning import carried_state
 from nengo_dl.runtime.signals import Signals
 from nengo_dl.storage.store import Store
 
@@ -88,6 +89,25 @@ class Simulation:
         """Bring the store up to date with the run, and with what the user wrote."""
         self.catch_up()
         self.signals.take_writes()
+
+    def replan(self, plan: Plan) -> None:
+        """
+        Go on, between two steps, under another plan of the circuit.
+
+        The store, the hosts, the Keras layer and its parameters' variables stay the
+        same objects, so a compiled model and its optimizer go on too.
+        """
+        self.settle()
+        in_python = self.hosts.process_state(self.minibatch_size)
+        state = carried_state(self.plan, plan, self.store.get_state(), in_python)
+        self.hosts.replan(plan)
+        self.store.replan(plan, state)
+        self.signals.replan(plan)
+        self.plan = plan
+        if self._graph is not None:
+            self._graph.replan(plan)
+        if self.trainer is not None:
+            self.trainer.keras_model.forget_traces()
 
     def close(self) -> None:
         """Let go of the engines and of Keras, but keep the parameters and state."""

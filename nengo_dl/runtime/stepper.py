@@ -17,6 +17,7 @@ from nengo_dl._support.checks import finite, whole_number
 from nengo_dl._support.interrupts import Interrupts
 from nengo_dl.engines.protocol import Engine, Window
 from nengo_dl.plan.circuit import Input
+from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime import engines
 from nengo_dl.runtime.divergence import Watchdog
 from nengo_dl.runtime.feeder import Feeder
@@ -42,23 +43,27 @@ class Stepper:
 
     def __init__(self, simulation: Simulation, recording: Recording) -> None:
         self.simulation, self.recording = simulation, recording
-        self.capacity = engines.chunk_length(simulation.plan, simulation.minibatch_size)
         self.running: int | None = None
         self._store, self._hosts = simulation.store, simulation.hosts
         self._signals, self._halt = simulation.signals, simulation.hosts.halt
-        self._in_loop = simulation.hosts.roster.in_loop
-        self._watchdog = Watchdog(simulation)
         self._interrupts = Interrupts(self._halt.request)
         self._collecting = threading.RLock()
+        self._feeding = self._stopped = False
+        self._follow(simulation.plan)
+        simulation.catch_up = recording.catch_up = self.catch_up
+
+    def _follow(self, plan: Plan) -> None:
+        """Drop all that was made for another plan."""
+        self._plan, self._in_loop = plan, self._hosts.roster.in_loop
+        self.capacity = engines.chunk_length(plan, self.simulation.minibatch_size)
+        self._watchdog = Watchdog(self.simulation)
         self._engine: Engine | None = None
         self._window: Window | None = None
         self._feeder: Feeder | None = None
         #: The store's and the hosts' counts of changes when the window was opened.
         self._opened_at = (-1, -1)
         #: The step before the window's first row, and the last that was collected.
-        self._before = self._collected = 0
-        self._unchecked, self._feeding, self._stopped = 0, False, False
-        simulation.catch_up = recording.catch_up = self.catch_up
+        self._before = self._collected = self._unchecked = 0
 
     @property
     def n_steps(self) -> int:
@@ -88,6 +93,8 @@ class Stepper:
             return
         if data is not None or not simulation.settings.use_loop:
             arrays = _checked(simulation, data, n_steps)
+        if simulation.plan is not self._plan:
+            self._follow(simulation.plan)
         tracker = progress(bar, "Simulating", n_steps) if bar else None
         if n_steps > self.capacity:
             self._collect()

@@ -79,18 +79,33 @@ class Store:
     def __init__(self, plan: Plan, batch: int, hosts: Hosts) -> None:
         self.changes = 0
         self.on_demand: Callable[[], None] = lambda: None
-        self._plan, self._batch, self._hosts = plan, batch, hosts
+        self._batch, self._hosts = batch, hosts
         self._dtype = plan.circuit.settings.dtype
+        self._sharers = self._step = 0
+        self._start(plan)
+
+    def _start(self, plan: Plan) -> None:
+        self._plan = plan
         self._residuals, self._learned = residuals(plan), learned_spans(plan)
         self._unread: dict[Parameter, np.ndarray] = {}
         self._variables: Variables | None = None
         self._lent = self._lending = False
-        self._sharers = 0
-        self._step = 0
         # A bank is replaced, never changed, so its identity says whether it is new.
         self._banks = tuple(bank.built(self._dtype) for bank in plan.banks)
         self._banks_lent: tuple[np.ndarray | None, ...] = ()
-        self._state = self.initial_state(batch)
+        self._state = self.initial_state(self._batch)
+
+    def replan(self, plan: Plan, state: Mapping[Span, ArrayLike]) -> None:
+        """Go on under another plan, from this state. No variables are attached."""
+        self.take_back()
+        old, step = self._plan, self._step
+        parameters = list(dict.fromkeys([*old.slots, *old.learned, *self._unread]))
+        values = dict(zip(parameters, self.get_many(parameters), strict=True))
+        self._start(plan)
+        self.set(values | {p: values[p][0] for p in old.learned.keys() - plan.learned})
+        self.reset_state()
+        self.set_spans(state)
+        self.step = step
 
     # Lending
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 from pathlib import Path
+from threading import Event, Thread
 
 import nengo
 import numpy as np
@@ -277,3 +278,71 @@ def test_explain_names_what_runs_in_python_and_why(capsys):
         == 15
     )
     assert "native engine" in capsys.readouterr().out
+
+
+def test_calls_written_for_nengos_simulator_work():
+    with nengo.Network() as net:
+        probe = nengo.Probe(nengo.Node(nengo.processes.WhiteNoise(), size_out=1))
+
+    def script(simulator):
+        with simulator(net, seed=7, progress_bar=False) as sim:
+            assert sim.data[probe].shape == (0,)
+            sim.run_steps(steps=3)
+            sim.run_steps(3, False)
+            sim.run(0.003, False)
+            drawn, kept = sim.rng.rand(), sim.data[probe]
+            sim.seed = 8
+            sim.reset()
+            sim.step()
+        return [
+            *kept[:, 0],
+            drawn,
+            sim.seed,
+            sim.data[probe][0, 0],
+            len(sim.step_order),
+        ]
+
+    np.testing.assert_allclose(
+        script(nengo_dl.Simulator), script(nengo.Simulator), 1e-6
+    )
+
+
+@pytest.mark.parametrize("seconds", [None, "1", np.nan, -1, [1, 2], 1j])
+def test_a_bad_length_of_time_is_named(seconds):
+    with nengo_dl.Simulator(nengo.Network()) as sim:
+        with pytest.raises(ValidationError, match="time_in_seconds"):
+            sim.run(seconds)
+
+
+def test_a_minibatch_too_large_for_memory_is_refused_by_name():
+    with pytest.raises(ValidationError, match="minibatch_size"):
+        nengo_dl.Simulator(learner(), minibatch_size=10**12)
+
+
+@pytest.mark.parametrize("device", ["/gpu:0", "/device:GPU:1", "gpu"])
+def test_a_script_for_a_gpu_warns_and_runs_where_there_is_none(device, monkeypatch):
+    monkeypatch.setattr("nengo_dl.engines.graph.backends.has_gpu", lambda: False)
+    with pytest.warns(UserWarning, match="no GPU"):
+        sim = nengo_dl.Simulator(net := learner(), device=device, dtype="float64")
+    with sim:
+        sim.run_steps(10)
+    assert_matches(sim.data[net.probe], reference(net, 10)[net.probe], 1e-9)
+
+
+def test_blocks_that_end_in_any_order_leave_keras_float_type_as_it_was():
+    import keras
+
+    def block(dtype, opened, leave):
+        with nengo_dl.Simulator(nengo.Network(), dtype=dtype):
+            opened.set()
+            leave.wait(60)
+
+    blocks = [(dtype, Event(), Event()) for dtype in ("float64", "float32")]
+    threads = [Thread(target=block, args=args) for args in blocks]
+    for thread, (_, opened, _) in zip(threads, blocks, strict=True):
+        thread.start()
+        opened.wait(60)
+    for thread, (*_, leave) in zip(threads, blocks, strict=True):
+        leave.set()
+        thread.join()
+        assert keras.config.floatx() == "float32"

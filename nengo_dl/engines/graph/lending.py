@@ -34,7 +34,9 @@ class Borrower:
         self._capturable = keras.config.backend() == "tensorflow"
         store.attach(self)
         for variable in (*banks, *saved.variables.values(), saved.step_count):
-            variable.__class__, variable.borrower = _watched(type(variable)), self
+            if not hasattr(variable, "borrower"):
+                variable.__class__ = _watched(type(variable))
+            variable.borrower = self
 
     def touch(self, caller: FrameType | None) -> None:
         """Have the values ready for the code of ``caller``, which wants a variable."""

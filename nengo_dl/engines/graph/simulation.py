@@ -18,7 +18,7 @@ from nengo_dl.engines.graph.kernels.segments import without_gradient
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP, Mode, pick
 from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
 from nengo_dl.engines.graph.lending import Borrower
-from nengo_dl.engines.graph.state import AddVariable, Extent, SavedState, initial_rows
+from nengo_dl.engines.graph.state import Extent, SavedState, VariableMaker, initial_rows
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.kinds import Neurons
 from nengo_dl.plan.plan import Plan
@@ -44,11 +44,12 @@ class GraphSimulation:
         seed: int,
         unroll: int,
         on_gpu: bool,
-        add: AddVariable,
+        add: VariableMaker,
     ) -> None:
         self.plan, self.hosts, self.unroll, self.on_gpu = plan, hosts, unroll, on_gpu
         self.store, self.settings = store, plan.circuit.settings
         self.dtype = dtype = self.settings.dtype
+        self.add = add
         self.layer_of = layers.layers_of(plan)
         layers.build_layers(plan, batch, seed)
         self.step = LoweredPlan(plan, hosts, batch, on_gpu)
@@ -63,7 +64,7 @@ class GraphSimulation:
         ]
         attach_penalties(plan, self.banks)
         self.saved = SavedState(plan, store, batch, self.banks, add)
-        Borrower(store, self.banks, self.saved)
+        self.borrower = Borrower(store, self.banks, self.saved)
         self.noise_seed = add("noise_seed", (), "int", lambda: _signed(seed))
         self.noise_calls = add("noise_calls", (), "int", lambda: 0)
         self._noisy = any(map(layers.seed_states, self.layer_of.values())) or any(
@@ -72,6 +73,25 @@ class GraphSimulation:
         self._programs: dict[tuple[Mode, frozenset[str]], GraphProgram] = {}
         #: Counts the calls of `forget_programs`. What was traced before one is stale.
         self.revision = 0
+
+    def replanned(self, plan: Plan) -> "GraphSimulation":
+        """The same for another plan, with these variables wherever they fit."""
+        self.add.start_again()
+        batch, seed = self.saved.batch, int(self.noise_seed.numpy())
+        other = GraphSimulation(
+            plan,
+            self.hosts,
+            self.store,
+            batch,
+            seed,
+            self.unroll,
+            self.on_gpu,
+            self.add,
+        )
+        other.revision = self.revision + 1
+        other.borrower.exposed = self.borrower.exposed
+        other.saved.read_only = self.saved.read_only
+        return other
 
     @property
     def whole(self) -> bool:

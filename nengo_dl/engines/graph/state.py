@@ -1,7 +1,8 @@
 """The variables that a ``TensorGraph`` keeps from one call to the next."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Protocol, TypeAlias
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import TypeAlias
 
 import keras
 from keras import ops
@@ -19,8 +20,25 @@ from nengo_dl.storage.store import Store, learned_spans
 Extent: TypeAlias = "int | Tensor"
 
 
-class AddVariable(Protocol):
-    """Makes a variable of the layer's."""
+class VariableMaker:
+    """
+    Makes a layer's variables, through its ``add_weight``.
+
+    A built layer takes no more, so after ``start_again`` it gives out the old ones once
+    more, and puts those that it still has to make in ``late``.
+    """
+
+    def __init__(self, add_weight: Callable[..., keras.Variable]) -> None:
+        self.late: list[keras.Variable] = []
+        self._add_weight: Callable[..., keras.Variable] | None = add_weight
+        self._made: list[tuple[Hashable, keras.Variable]] = []
+        self._spare: defaultdict[Hashable, list[keras.Variable]] = defaultdict(list)
+
+    def start_again(self) -> None:
+        """Have all variables serve again, each for its name, shape and type."""
+        self._add_weight, self._spare = None, defaultdict(list)
+        for key, variable in reversed(self._made):
+            self._spare[key].append(variable)
 
     def __call__(
         self,
@@ -29,7 +47,22 @@ class AddVariable(Protocol):
         dtype: str,
         value: Callable[[], ArrayLike],
         trainable: bool = False,
-    ) -> keras.Variable: ...
+    ) -> keras.Variable:
+        key = name, tuple(map(int, shape)), dtype, trainable
+        if self._spare.get(key):
+            return self._spare[key].pop()
+        variable = (self._add_weight or keras.Variable)(
+            name=name.replace("/", "_"),
+            shape=key[1],
+            dtype=dtype,
+            initializer=lambda shape, dtype: ops.convert_to_tensor(value(), dtype),
+            trainable=trainable,
+            autocast=False,
+        )
+        self._made.append((key, variable))
+        if self._add_weight is None:
+            self.late.append(variable)
+        return variable
 
 
 def initial_rows(store: Store, names: Iterable[str], batch: Extent) -> Values:
@@ -57,7 +90,7 @@ class SavedState:
         store: Store,
         batch: int,
         banks: Sequence[keras.Variable],
-        add: AddVariable,
+        add: VariableMaker,
     ) -> None:
         self.plan, self.batch, self.banks, self._store = plan, batch, banks, store
         self.read_only = False

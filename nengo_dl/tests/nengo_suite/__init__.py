@@ -1,16 +1,25 @@
-"""Nengo's own tests, run against our simulator."""
+"""Nengo's own tests, run against our simulator. This is their pytest plugin."""
 
+import functools
 import os
 
 import nengo
+import pytest
 
 import nengo_dl
 
 
-class Simulator(nengo_dl.Simulator):
-    """Ours at Nengo's precision, so that none of its tolerances is loosened."""
+@pytest.fixture(autouse=True, scope="session")
+def _at_nengos_precision():
+    """Change the simulator's default, so that none of the tolerances is loosened."""
+    construct = nengo_dl.Simulator.__init__
 
-    def __init__(self, *args, **kwargs):
+    @functools.wraps(construct)
+    def precisely(self, *args, **kwargs):
         kwargs.setdefault("dtype", nengo.rc.float_dtype.name)
         kwargs.setdefault("engine", os.environ.get("NENGO_SUITE_ENGINE"))
-        super().__init__(*args, **kwargs)
+        construct(self, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nengo_dl.Simulator, "__init__", precisely)
+        yield
