@@ -829,9 +829,10 @@ class Simulator:
         path
             The file or folder to write.
         format
-            ``"saved_model"``, ``"litert"``, ``"onnx"``, ``"stablehlo"``, ``"loihi"`` or
-            ``"nir"``. By default it follows a ``path`` that ends in ``.tflite``,
-            ``.onnx``, ``.mlir`` or ``.nir``, and is otherwise a SavedModel.
+            ``"saved_model"``, ``"litert"``, ``"onnx"``, ``"stablehlo"``, ``"c"``,
+            ``"loihi"`` or ``"nir"``. By default it follows a ``path`` that ends in
+            ``.tflite``, ``.onnx``, ``.mlir``, ``.c`` or ``.nir``. A name with no ending
+            gets a SavedModel.
         options
             The format's own, such as ``inputs``, ``outputs`` and ``sample``. Its how-to
             guide lists them, and so does the error for one that it does not take.

@@ -1,13 +1,13 @@
 """Counts the spikes and operations of a run, and estimates its energy on a chip."""
 
-from typing import Any
-
 import nengo
 import numpy as np
 
 from nengo_dl._support.checks import not_negative
 from nengo_dl.deploy import chains, convolutions, trial
+from nengo_dl.deploy.target import Sample
 from nengo_dl.deploy.wiring import (
+    End,
     Link,
     Wiring,
     has_neurons,
@@ -35,7 +35,7 @@ COLUMNS = (
 
 def cost_report(
     simulation: Simulation,
-    x: Any = None,
+    x: Sample = None,
     n_steps: int | None = None,
     *,
     energy_per_synop: float = 27.1e-12,
@@ -68,16 +68,15 @@ def cost_report(
     units = [unit for unit in units if has_neurons(unit) or _links_from(wiring, unit)]
     events = _count(simulation, wiring, units, data, (n_examples, n_steps))
     seconds = n_steps * simulation.circuit.dt
-    rows: list[tuple[Any, ...]] = []
+    rows: list[tuple[float | None, ...]] = []
     for unit, counts in zip(units, events, strict=True):
         size, spikes, *operations = _tally(wiring, unit, counts / n_examples, n_steps)
-        rate = None if spikes is None else spikes / size / seconds
+        rate = spikes / size / seconds if size and spikes is not None else None
         energy = float(np.dot(operations, list(prices.values())))
-        rows.append(
-            (unit.label or wiring.name(unit), size, spikes, rate, *operations, energy)
-        )
-    totals = [sum(row[i] or 0 for row in rows) for i in range(1, len(COLUMNS))]
-    rows.append(("total", *totals[:2], None, *totals[3:]))
+        rows.append((size, spikes, rate, *operations, energy))
+    totals = [sum(row[i] or 0 for row in rows) for i in range(len(COLUMNS) - 1)]
+    rows.append((*totals[:2], None, *totals[3:]))
+    names = [*(unit.label or wiring.name(unit) for unit in units), "total"]
     notes = [
         f"Energy is an estimate: {energy_per_synop:g} J per synaptic operation, "
         f"{energy_per_update:g} J per neuron update, {energy_per_multiply:g} J per "
@@ -88,32 +87,41 @@ def cost_report(
     ]:
         notes.append(f"The work inside {', '.join(hidden)} is not counted.")
     title = f"Cost per example: the mean of {n_examples}, each of {n_steps} steps"
-    return Table(title, COLUMNS, rows, notes)
+    return Table(
+        title, COLUMNS, [(n, *r) for n, r in zip(names, rows, strict=True)], notes
+    )
 
 
-def _fires(unit: Any) -> bool:
+def _fires(unit: End) -> bool:
     return has_neurons(unit) and unit.neuron_type.spiking
 
 
 def _count(
-    simulation: Simulation, wiring: Wiring, units: list[Any], data: Any, shape: Any
+    simulation: Simulation,
+    wiring: Wiring,
+    units: list[End],
+    data: trial.Data,
+    shape: trial.Extent,
 ) -> list[np.ndarray]:
     """For each element of each unit, its spikes, or else its values that are not 0."""
-    originals = [wiring.originals[u.neurons if has_neurons(u) else u] for u in units]
+    own = [unit for unit in units if unit not in wiring.relays]
+    originals = [wiring.originals[u.neurons if has_neurons(u) else u] for u in own]
     signals = [simulation.model.sig[obj]["out"] for obj in originals]
     events = [np.zeros(signal.size) for signal in signals]
     for _, _, values in trial.pieces(simulation, signals, data, shape):
-        for unit, total, value in zip(units, events, values, strict=True):
+        for unit, total, value in zip(own, events, values, strict=True):
             if _fires(unit):
                 amplitude = getattr(unit.neuron_type, "amplitude", 1)
                 height = amplitude / simulation.circuit.dt
                 total += np.rint(abs(value) / height).sum(axis=(0, 1), dtype=float)
             else:
                 total += np.count_nonzero(value, axis=(0, 1))
-    return events
+    # A relay has no signal to watch. What has been filtered is seldom 0.
+    counted, always = dict(zip(own, events, strict=True)), shape[0] * shape[1]
+    return [counted[u] if u in counted else np.full(u.size_out, always) for u in units]
 
 
-def _links_from(wiring: Wiring, unit: Any) -> list[Link]:
+def _links_from(wiring: Wiring, unit: End) -> list[Link]:
     """Those that do the network's work: watching a layer is free, however often."""
     links, watched = [], {unit: None}
     for link in wiring.out_of(unit):
@@ -122,10 +130,12 @@ def _links_from(wiring: Wiring, unit: Any) -> list[Link]:
             if first is not link.target:
                 continue
         links.append(link)
+    if unit in wiring.relays:  # To pass a value on to a synapse is no work.
+        links = [k for k in links if not all(map(chains.is_diagonal, k.chain))]
     return [link for link in links if not link.calls_python]
 
 
-def _fan_out(link: Link) -> Any:
+def _fan_out(link: Link) -> np.ndarray | int:
     """For each element of the source, the weights that it meets."""
     if link.learns:
         return link.origin.size_out
@@ -144,8 +154,8 @@ def _fan_out(link: Link) -> Any:
 
 
 def _tally(
-    wiring: Wiring, unit: Any, events: np.ndarray, n_steps: int
-) -> tuple[Any, ...]:
+    wiring: Wiring, unit: End, events: np.ndarray, n_steps: int
+) -> tuple[int | None, float | None, float, int, float]:
     """Neurons, spikes, synaptic operations, neuron updates and multiplies."""
     sent = float(sum(np.sum(events * _fan_out(k)) for k in _links_from(wiring, unit)))
     if not has_neurons(unit):

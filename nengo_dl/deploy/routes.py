@@ -21,7 +21,7 @@ from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.plan.plan import Buffer, LinearMap, Plan
 from nengo_dl.runtime.simulation import Simulation
 
-_LINEAR = (
+LINEAR = (
     operator.Reset,
     operator.Copy,
     operator.ElementwiseInc,
@@ -64,7 +64,7 @@ def find_routes(
     operators: list[Operator] = [
         op
         for op in circuit.operators
-        if isinstance(op, _LINEAR)
+        if isinstance(op, LINEAR)
         and not any(signal.base in given for signal in (*op.sets, *op.incs))
         and not any(signal in unread for signal in op.reads)
     ]

@@ -8,7 +8,7 @@ chip has. They are folded into the links and the biases, which changes no result
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import nengo
@@ -21,11 +21,13 @@ from nengo.exceptions import ValidationError
 from scipy import sparse
 
 from nengo_dl.deploy import chains
-from nengo_dl.deploy.routes import Route, find_routes
+from nengo_dl.deploy.routes import LINEAR, Route, find_routes
+from nengo_dl.deploy.values import PlanValues
 from nengo_dl.plan.circuit import Input, Output
-from nengo_dl.projections.connectivity import Connectivity
+from nengo_dl.projections.operators import SimPast, SimProjection
 from nengo_dl.runtime.freeze import frozen_copy
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.synapses import Delay
 
 #: What a link can begin or end at.
 End = nengo.Node | nengo.Ensemble | Neurons | nengo.Probe | LearningRule
@@ -41,6 +43,7 @@ class Link:
     represented value, and one that is Neurons for their input before the gain.
     ``origin`` is a connection or probe on the way, to name in messages. If it has a
     Python function or a learning rule, it is the only one, and the chain is empty.
+    A synapse that `is_by_channel` comes before the chain.
     """
 
     source: End
@@ -78,7 +81,8 @@ class Wiring:
     The objects are frozen copies; ``originals`` gives the user's own for each.
 
     ``inputs`` and ``probes`` are by name. ``nodes`` has the other nodes that are left:
-    constants, those that compute, and those between two synapses.
+    constants, those that compute, and the ``relays`` between two synapses. A
+    projection's delays are synapses, and its weights are taken as they now are.
     A probe has links only if it `watches_output`, and its synapse is no part of them.
     """
 
@@ -89,6 +93,13 @@ class Wiring:
     links: list[Link]
     biases: dict[nengo.Ensemble, np.ndarray]
     originals: dict[object, object]
+    relays: list[nengo.Node]
+
+    @property
+    def plastic(self) -> list[nengo.Connection]:
+        """The projections that go on learning."""
+        pairs = self.originals.items()
+        return [copy for copy, own in pairs if getattr(own, "plasticity", None)]
 
     def into(self, obj: End) -> list[Link]:
         """The links to an object, or to the neurons of an ensemble."""
@@ -157,6 +168,11 @@ def is_constant(obj: End) -> bool:
     return isinstance(obj, nengo.Node) and isinstance(obj.output, np.ndarray)
 
 
+def is_by_channel(synapse: nengo.synapses.Synapse | None) -> bool:
+    """Whether a synapse differs among its channels, and so cannot pass weights."""
+    return np.size(getattr(synapse, "seconds", 0)) > 1
+
+
 def watches_output(probe: nengo.Probe) -> bool:
     """Whether it records a node, a decoded value, or what neurons give out."""
     ends = isinstance(probe.obj, nengo.Node | Neurons)
@@ -181,14 +197,6 @@ def read_wiring(
     Another input node keeps its own output. If that is constant, what it sends to
     neurons through no synapse joins their biases.
     """
-    for obj in simulation.model.params:
-        if isinstance(getattr(obj, "transform", None), Connectivity):
-            raise ValidationError(
-                f"{obj} cannot be exported to this target, which has no synapses with "
-                "delays or plasticity of their own. Use a Connection with a "
-                "nengo.Sparse transform, or another target.",
-                attr="Simulator.export",
-            )
     network, copies = frozen_copy(simulation)
     for port, level in simulation.hosts.levels.items():
         copies[port.owner].output = np.array(level, float)
@@ -198,11 +206,11 @@ def read_wiring(
     links = linker.links()
 
     nodes = [node for node in network.all_nodes if node not in ports.values()]
-    nodes += [relay for _, relay in linker.relays.values()]
+    nodes += (relays := list(linker.relays.values()))
     ensembles = network.all_ensembles
     biases = {e: np.array(e.bias, float) for e in ensembles if has_neurons(e)}
     originals = {copy: original for original, copy in copies.items()}
-    wiring = Wiring(ports, nodes, ensembles, probes, links, biases, originals)
+    wiring = Wiring(ports, nodes, ensembles, probes, links, biases, originals, relays)
     constants = wiring.constants_into_neurons()
     return wiring.with_biases([link for link in constants if link.synapse is None])
 
@@ -221,12 +229,13 @@ def _has_full_weights(conn: nengo.Connection) -> bool:
     return between and conn.solver.weights
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Filtered:
-    """A synapse, as an end of routes. A probe's has no ``owner``."""
+    """A synapse on ``size`` values, as an end of routes. A probe's has no ``owner``."""
 
-    operator: SimProcess
+    size: int
     owner: nengo.Connection | None
+    synapse: nengo.synapses.Synapse | None
 
 
 class _Linker:
@@ -236,7 +245,7 @@ class _Linker:
         self, simulation: Simulation, copies: dict, probes: list[nengo.Probe]
     ) -> None:
         model, self._copies = simulation.model, copies
-        self.relays: dict[nengo.Connection, tuple[_Filtered, nengo.Node]] = {}
+        self.relays: dict[_Filtered, nengo.Node] = {}
         # These include the connections that the builder makes into probes.
         built = [obj for obj in model.params if isinstance(obj, nengo.Connection)]
         self._unfolded = [conn for conn in built if not _unfolded(conn).linear]
@@ -273,22 +282,79 @@ class _Linker:
             if conn.synapse is not None and conn in copies
         }
         outputs = set(sources.values())
+        projections = {}
         for op in model.operators:
             filters = isinstance(getattr(op, "process", None), nengo.synapses.Synapse)
             if filters and op.output.ndim == 1 and op.output not in outputs:
-                key = _Filtered(op, owners.get(op.output))
+                conn = owners.get(op.output)
+                key = _Filtered(op.input.size, conn, conn and copies[conn].synapse)
                 sources[key], targets[key] = op.output, op.input
+            elif isinstance(op, SimProjection):
+                projections[op.reads[1]] = conn = self._by_weights[op.reads[0]]
+                sources[conn] = op.sets[0]
+        for op in (op for op in model.operators if isinstance(op, SimPast)):
+            targets[projections[op.updates[0]]] = op.reads[0]
+        self._refuse_unknown(simulation, built, {*sources.values(), *unread})
         self._routes = find_routes(simulation, sources, targets, unread)
+        self._delays = {c: _by_delay(simulation, c) for c in projections.values()}
+        self._lines: dict[tuple[nengo.Connection, int], _Filtered] = {}
+        self._dt = model.dt
+
+    @staticmethod
+    def _refuse_unknown(
+        simulation: Simulation, built: list[nengo.Connection], known: set[Signal]
+    ) -> None:
+        """No route would lead through a transform that has an operator of its own."""
+        model, before = simulation.model, {}
+        unknown: set[Signal] = set()
+        for op in model.operators:
+            if isinstance(op, SimProcess) and op.output in known:
+                before[op.output] = op.input
+            elif not isinstance(op, LINEAR):
+                unknown.update({*op.sets, *op.incs, *op.updates} - known)
+        for conn in filter(lambda conn: _unfolded(conn).linear, built):
+            weighted = model.sig[conn]["weighted"]
+            plain = type(conn.transform) is nengo.transforms.NoTransform
+            if not plain and before.get(weighted, weighted) in unknown:
+                raise ValidationError(
+                    f"expected weights that are a fixed matrix or convolution, got "
+                    f"{conn.transform} on {conn}. Use one of Nengo's transforms.",
+                    attr="Simulator.export",
+                )
+
+    def _into_end(self, key: Hashable) -> Iterator[Route]:
+        """The routes into an end, with a synapse for each delay of a projection."""
+        for route in self._routes[key]:
+            if (conn := route.source) not in self._delays:
+                yield route
+                continue
+            signal, matrices = self._delays[conn]
+            for steps, matrix in matrices.items():
+                if (conn, steps) not in self._lines:
+                    line = _Filtered(matrix.shape[0], conn, Delay(steps * self._dt))
+                    before = self._into_end(conn)
+                    self._lines[conn, steps] = line
+                    self._routes[line] = [
+                        r.then(matrix, weights=[signal]) for r in before
+                    ]
+                line = self._lines[conn, steps]
+                if steps:
+                    yield dataclasses.replace(route, source=line)
+                else:
+                    after = self._routes[line]
+                    yield from (
+                        r.then(*route.chain, weights=route.weights) for r in after
+                    )
 
     def links(self) -> list[Link]:
         """All the links, between frozen copies."""
         links = [_unfolded(self._copies[conn]) for conn in self._unfolded]
         for end in self._ends:
-            links += self._summed(end, self._copy(end), self._routes[end])
+            links += self._summed(end, self._copy(end), end)
         done = 0
         while done < len(self.relays):  # Which can grow meanwhile.
-            conn, (key, relay) = list(self.relays.items())[done]
-            links += self._summed(conn.pre_obj, relay, self._routes[key])
+            key, relay = list(self.relays.items())[done]
+            links += self._summed(key.owner.pre_obj, relay, key)
             done += 1
         return links
 
@@ -297,44 +363,45 @@ class _Linker:
             return LearningRule(self._copies[obj.connection], obj.learning_rule_type)
         return self._copies.get(obj, obj)
 
-    def _summed(self, end: End, target: End, routes: list[Route]) -> list[Link]:
-        """The links of these routes, with one for all that can share their weights."""
+    def _summed(self, end: End, target: End, key: Hashable) -> list[Link]:
+        """The links into ``key``, with one for all that can share their weights."""
         links: dict[Hashable, Link] = {}
-        for route, conn in self._past_synapses(routes):
-            link = self._link(end, target, route, conn)
+        for route, filtered in self._past_synapses(self._into_end(key)):
+            link = self._link(end, target, route, filtered)
             shared = any(map(chains.is_convolution, link.chain))
-            key = link if shared else (link.source, link.synapse)
-            if key in links:
-                total = chains.product(links[key].chain) + chains.product(link.chain)
+            way = link if shared else (link.source, link.synapse)
+            if way in links:
+                total = chains.product(links[way].chain) + chains.product(link.chain)
                 link = dataclasses.replace(link, chain=(total,))
-            links[key] = link
+            links[way] = link
         return list(links.values())
 
     def _past_synapses(
-        self, routes: list[Route]
-    ) -> Iterator[tuple[Route, nengo.Connection | None]]:
-        """Each route from an object, and the connection of the synapse on its way."""
+        self, routes: Iterable[Route]
+    ) -> Iterator[tuple[Route, _Filtered | None]]:
+        """Each route from an object, and the synapse on its way."""
         for route in routes:
             if not isinstance(key := route.source, _Filtered):
                 yield route, None
                 continue
-            conn, before = key.owner, self._routes[key]
-            joined = [r.then(*route.chain, weights=route.weights) for r in before]
-            if conn is None:
+            before = list(self._into_end(key))
+            joined = (r.then(*route.chain, weights=route.weights) for r in before)
+            twice = any(isinstance(r.source, _Filtered) for r in before)
+            if key.owner is None:
                 yield from self._past_synapses(joined)
-            elif any(isinstance(r.source, _Filtered) for r in before):
-                if conn not in self.relays:
-                    size, label = key.operator.input.size, conn.pre_obj.label
-                    relay = nengo.Node(
-                        size_in=size, label=label, add_to_container=False
+            elif twice or is_by_channel(key.synapse):
+                if key not in self.relays:
+                    self.relays[key] = nengo.Node(
+                        size_in=key.size,
+                        label=owner(key.owner.pre_obj).label,
+                        add_to_container=False,
                     )
-                    self.relays[conn] = key, relay
-                yield dataclasses.replace(route, source=self.relays[conn][1]), conn
+                yield dataclasses.replace(route, source=self.relays[key]), key
             else:
-                yield from ((r, conn) for r in joined)
+                yield from ((r, key) for r in joined)
 
     def _link(
-        self, end: End, target: End, route: Route, filtering: nengo.Connection | None
+        self, end: End, target: End, route: Route, filtered: _Filtered | None
     ) -> Link:
         source, chain = route.source, route.chain
         weighted = [self._by_weights[s] for s in route.weights if s in self._by_weights]
@@ -346,12 +413,29 @@ class _Linker:
             chain = _before_gain(chain, target.ensemble.gain)
         last = self._into[owner(end)]
         direct = [conn for conn in last if owner(conn.pre_obj) is owner(source)]
-        named = [filtering, *weighted[::-1], *direct, *last, end]
+        named = [filtered and filtered.owner, *weighted[::-1], *direct, *last, end]
         origin = next(c for c in named if c is not None and c not in self._unfolded)
         if isinstance(getattr(origin, "post_obj", None), nengo.Probe):
             origin = origin.post_obj
-        synapse = None if filtering is None else self._copies[filtering].synapse
+        synapse = None if filtered is None else filtered.synapse
         return Link(self._copy(source), target, chain, synapse, self._copy(origin))
+
+
+def _by_delay(
+    simulation: Simulation, projection: nengo.Connection
+) -> tuple[Signal, dict[int, sparse.csr_matrix]]:
+    """A projection's weights: their signal, and a matrix for each delay in steps."""
+    built = simulation.model.params[projection]
+    parameter = simulation.parameter(projection, "weights")
+    weights = built.weights
+    if parameter is not None:
+        weights = PlanValues(simulation, simulation.plan).of(parameter)
+    steps = np.rint(built.delays / simulation.circuit.dt).astype(int)
+    matrices = {}
+    for delay in np.unique(steps).tolist():
+        entries = weights[steps == delay], tuple(built.indices[steps == delay].T)
+        matrices[delay] = sparse.csr_matrix(entries, built.transform.shape)
+    return simulation.model.sig[projection]["weights"], matrices
 
 
 def _before_gain(chain: chains.Chain, gain: np.ndarray) -> chains.Chain:

@@ -241,6 +241,9 @@ def findings(
     checks += [_check_probe(placement, probe) for probe in wiring.probes.values()]
     checks += map(_check_layer, layers)
     found = [finding for check in checks for finding in check]
+    for projection in wiring.plastic:
+        problem = "nengo-loihi has no STDP"
+        found.append(_error(projection, problem, "freeze its weights, and remove that"))
     if not placement.chip:
         remedy = "leave at least one spiking ensemble on the chip"
         found.append(_error("the network", "nothing would run on the chip", remedy))

@@ -119,13 +119,17 @@ def _hoped(by_link: dict[Link, chains.Chain]) -> dict[End, ChannelShape]:
 
 
 def image_shapes(
-    by_link: dict[Link, chains.Chain], offsets: dict[End, np.ndarray]
+    by_link: dict[Link, chains.Chain], offsets: dict[End, np.ndarray], fewest: int
 ) -> dict[End, ChannelShape]:
-    """The populations that are images. ``offsets`` has what is added to each."""
+    """
+    The populations that are images, of ``fewest`` axes of space or 2.
+
+    ``offsets`` has what is added to each.
+    """
     shapes = {
         unit: shape
         for unit, shape in _hoped(by_link).items()
-        if shape.dimensions <= 2
+        if fewest <= shape.dimensions <= 2
         and (
             unit not in offsets
             or convolutions.per_channel(offsets[unit], shape) is not None

@@ -2,37 +2,56 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import nengo
 import numpy as np
 from nengo.neurons import NeuronType
+from nengo.synapses import Synapse
 
-from nengo_dl.deploy.wiring import Wiring, has_neurons, watches_output
+from nengo_dl.deploy.wiring import End, Wiring, has_neurons, owner, watches_output
 from nengo_dl.models import chip_form
+from nengo_dl.synapses import Delay
 
 
 @dataclass(frozen=True)
 class Gap:
     """Something about ``obj`` that NIR lacks. Unless ``fatal``, it can be left out."""
 
-    obj: Any
+    obj: object
     what: str
     fatal: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nearest:
     """The NIR neuron nearest to a type. It leaks unless ``tau`` is None."""
 
-    tau: Any
-    amplitude: float
+    tau: np.ndarray | None
+    amplitude: np.ndarray
     lacks: tuple[str, ...] = ()
 
 
-def euler_tau(tau: float, dt: float) -> float:
+def needed_units(wiring: Wiring) -> list[End]:
+    """The probes, and the inputs, nodes and ensembles that can affect them."""
+    units = list(wiring.probes.values())
+    seen = set(units)
+    for unit in units:
+        sources = dict.fromkeys(owner(link.source) for link in wiring.into(unit))
+        units += [source for source in sources if source not in seen]
+        seen.update(sources)
+    return units[::-1]
+
+
+def euler_tau(tau: np.ndarray | float, dt: float) -> np.ndarray:
     """The time constant whose Euler step is the exact step of ``tau``."""
-    return dt / -np.expm1(-dt / tau)
+    return dt / -np.expm1(-dt / np.asarray(tau, float))
+
+
+def delay_of(synapse: Synapse, dt: float) -> np.ndarray:
+    """The steps by which a synapse delays, if it does no more, and otherwise 0."""
+    if isinstance(synapse, Delay):
+        return np.maximum(synapse.steps(synapse.seconds.shape, dt), 1)
+    return np.array(int(type(synapse) is nengo.Lowpass and not np.any(synapse.tau)))
 
 
 def nearest(neuron_type: NeuronType, dt: float) -> Nearest | None:
@@ -45,7 +64,7 @@ def nearest(neuron_type: NeuronType, dt: float) -> Nearest | None:
     if tau is not None and form.nir_lacks:
         tau = euler_tau(tau, dt)
     rests = ["refractory period"] if np.any(getattr(base, "tau_ref", 0)) else []
-    return Nearest(tau, amplitude, (*rests, *form.nir_lacks))
+    return Nearest(tau, np.asarray(amplitude, float), (*rests, *form.nir_lacks))
 
 
 def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
@@ -61,15 +80,18 @@ def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
         yield Gap(ens, f"the {', '.join(lacks)} of {type(ens.neuron_type).__name__}")
 
 
-def _synapse_gaps(obj: Any, synapse: Any) -> Iterator[Gap]:
-    if synapse is not None and type(synapse) is not nengo.Lowpass:
+def _synapse_gaps(obj: object, synapse: Synapse | None) -> Iterator[Gap]:
+    if synapse is not None and type(synapse) not in (nengo.Lowpass, Delay):
         yield Gap(obj, f"the synapse {synapse}", fatal=type(synapse) is not nengo.Alpha)
 
 
-def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
-    """All that NIR lacks for these ensembles, nodes and probes, and their inputs."""
+def gaps(wiring: Wiring, dt: float) -> Iterator[Gap]:
+    """All that NIR lacks for what can affect the probes."""
+    units = needed_units(wiring)
+    for projection in wiring.plastic:
+        if owner(projection.post_obj) in units:
+            yield Gap(projection, "plasticity", fatal=True)
     for unit in (unit for unit in units if unit not in wiring.inputs.values()):
-        links = wiring.into(unit)
         if isinstance(unit, nengo.Ensemble):
             yield from _ensemble_gaps(unit, dt)
         elif isinstance(unit, nengo.Probe):
@@ -80,7 +102,7 @@ def gaps(wiring: Wiring, units: list[Any], dt: float) -> Iterator[Gap]:
             yield Gap(unit, "a TensorNode's function", fatal=True)
         elif callable(unit.output) or isinstance(unit.output, nengo.Process):
             yield Gap(unit, "a Python function", fatal=True)
-        for link in links:
+        for link in wiring.into(unit):
             yield from _synapse_gaps(link.origin, link.synapse)
             if not link.linear:
                 what = "a learning rule" if link.learns else "a Python function"

@@ -17,11 +17,12 @@ from numpy.typing import ArrayLike
 
 from nengo_dl._support.marks import internal_node
 from nengo_dl.nir_neurons import NirIF, NirLIF
+from nengo_dl.synapses import Delay
 
 if TYPE_CHECKING:
     from nir import NIRNode
 
-MAX_DELAY_STEPS = 1000
+MAX_DELAY_STEPS = 100_000
 Shape = tuple[int, ...]
 Outlet = nengo.Node | Neurons
 Built = tuple[Outlet, Shape]
@@ -212,15 +213,13 @@ def delay_steps(node: "NIRNode", dt: float) -> np.ndarray:
 
 def _delay(node: "NIRNode", site: Site) -> Built:
     site.each(node, "delay")
-    steps = np.resize(delay_steps(node, site.dt), site.size)
-    y, past = site.node(), site.x
-    for age in range(steps.max() + 1):
-        if age:
-            nengo.Connection(past, past := site.node(), synapse=0)
-        if (steps == age).all():
-            _connect(past, y)
-        elif (due := np.flatnonzero(steps == age)).size:
-            _connect(past[due], y[due])
+    steps, y = np.resize(delay_steps(node, site.dt), site.size), site.node()
+    if (now := np.flatnonzero(steps == 0)).size:
+        _connect(site.x[now], y[now])
+    if (late := np.flatnonzero(steps)).size:
+        seconds = steps[late] * site.dt
+        delay = Delay(seconds if np.ptp(seconds) else seconds[0])
+        nengo.Connection(site.x[late], y[late], synapse=delay)
     return y, site.shape
 
 

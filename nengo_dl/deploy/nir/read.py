@@ -16,10 +16,12 @@ from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings
 from nengo_dl.deploy.nir import nodes as builders
 from nengo_dl.deploy.nir.loops import Edge, reachable, unloop
-from nengo_dl.deploy.nir.write import FORMAT_VERSION
+from nengo_dl.deploy.nir.readers import READERS, as_run
 
 if TYPE_CHECKING:
     from nir import NIRGraph, NIRNode
+
+FORMAT_VERSION = 2
 
 
 def from_nir(
@@ -46,6 +48,8 @@ def from_nir(
     """
     loaded = _load(graph)
     nodes, edges = _flattened(loaded, "")
+    if (reader := READERS.get(loaded.metadata.get("target"))) is not None:
+        nodes = {name: as_run(node, reader) for name, node in nodes.items()}
     step = _step_of(loaded, nodes, dt)
     try:
         network = _build(loaded, nodes, edges, step, batched=False)
@@ -168,11 +172,13 @@ def _build(
     sites: dict[str, builders.Site] = {}
     layers: dict[str, builders.Outlet] = {}
     shapes: dict[str, builders.Shape] = {}
+    # A file for a named reader keeps the names and labels of its ends apart.
+    ports = {name: {"name": name} for name in nodes} | graph.metadata.get("ports", {})
     network = nengo.Network(graph.metadata.get("label"), 0, add_to_container=False)
     with network:
         for name in dict.fromkeys([*graph.inputs, *reachable(roots, flat.edges)]):
             node = flat.nodes[name]
-            label = node.metadata.get("label", name)
+            label = (node.metadata | ports.get(name, {})).get("label", name)
             with _naming(name, node):
                 if name in graph.inputs:
                     axes = np.ravel(node.input_type["input"]).astype(int)
@@ -196,9 +202,9 @@ def _build(
                 nengo.Connection(layers[a], sites[b].x, synapse=None)
         network.dt = dt
         network.layers = {name: layers[name] for name in nodes}
-        network.inputs = {name: sites[name].x for name in graph.inputs}
+        network.inputs = {ports[name]["name"]: sites[name].x for name in graph.inputs}
         network.outputs = {
-            name: nengo.Probe(layers[name], label=sites[name].label)
+            ports[name]["name"]: nengo.Probe(layers[name], label=sites[name].label)
             for name in graph.outputs
         }
         configure_settings(trainable=False)

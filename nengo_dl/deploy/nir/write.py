@@ -7,40 +7,40 @@ amplitude, the gain and the bias all go into the weights between populations.
 
 import math
 import re
-from types import ModuleType
-from typing import Any
+from collections.abc import Sequence
 
 import nengo
+import nir
 import numpy as np
 from nengo.exceptions import ValidationError
+from nengo.synapses import Synapse
+from nir import NIRNode
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nengo_dl.deploy import chains, convolutions
-from nengo_dl.deploy.nir import images, limits
+from nengo_dl.deploy.nir import images, limits, readers
+from nengo_dl.deploy.nir.loops import Edge, reachable
+from nengo_dl.deploy.nir.read import FORMAT_VERSION
 from nengo_dl.deploy.wiring import (
+    End,
     Link,
     Wiring,
     has_neurons,
+    is_by_channel,
     is_constant,
     owner,
     to_current,
 )
 from nengo_dl.plan.names import distinct_names, unused_name
+from nengo_dl.synapses import Delay
 
-FORMAT_VERSION = 1
-MAX_WEIGHTS = 50_000_000
-
-
-def needed_units(wiring: Wiring) -> list[Any]:
-    """The probes, and the inputs, nodes and ensembles that can affect them."""
-    units = list(wiring.probes.values())
-    for unit in units:
-        sources = [link.source for link in wiring.into(unit)]
-        units += [s for s in dict.fromkeys(map(owner, sources)) if s not in units]
-    return units[::-1]
+MAX_WEIGHTS = 200_000_000
+# In steps. In single precision, a neuron with this time constant does not leak.
+_NO_LEAK = 1e9
 
 
-def _size(unit: Any) -> int:
+def _size(unit: End) -> int:
     if has_neurons(unit):
         return unit.n_neurons
     return unit.size_in if isinstance(unit, nengo.Probe) else unit.size_out
@@ -48,53 +48,68 @@ def _size(unit: Any) -> int:
 
 class GraphWriter:
     """
-    Makes ``graph``. ``keys`` has each unit's node, and ``order`` its elements' places.
+    Makes ``graph`` of ``units``. ``order`` has the places of each one's elements.
 
-    If ``approximate``, a synapse loses its delay of one step, and joins the neurons
-    after it as a ``CubaLIF`` where it can.
+    If ``approximate``, a filter loses its delay of one step, and joins the neurons
+    after it as a ``CubaLIF`` where it can. A named ``reader`` gets no other synapse,
+    and its ``units`` are in their line's order.
     """
 
     def __init__(
-        self, nir: ModuleType, wiring: Wiring, dt: float, dtype: str, approximate: bool
+        self,
+        wiring: Wiring,
+        units: Sequence[End],
+        reader: readers.Reader,
+        dt: float,
+        dtype: str,
+        approximate: bool,
     ) -> None:
-        self.nir, self.wiring, self.dt, self.approximate = nir, wiring, dt, approximate
-        self.dtype = np.float64 if dtype == "float64" else np.float32
-        self.nodes: dict[str, Any] = {}
-        self.edges: list[tuple[str, str]] = []
-        self.offsets: dict[Any, np.ndarray] = {}
-        units = needed_units(wiring)
-        self.neurons: dict[Any, Any] = {
-            unit: limits.nearest(unit.neuron_type, dt)
+        self.wiring, self.reader, self.approximate = wiring, reader, approximate
+        self.dt, self.step, self._weights = dt, reader.step or dt, 0
+        self.dtype = "float64" if dtype == "float64" and not reader.title else "float32"
+        self.nodes: dict[str, NIRNode] = {}
+        self.edges: list[Edge] = []
+        self.offsets: dict[End, np.ndarray] = {}
+        self.neurons = {
+            unit: neuron
             for unit in filter(has_neurons, units)
+            if (neuron := limits.nearest(unit.neuron_type, dt))
+        }
+        self.fused = {
+            u: tau for u in self.neurons if (tau := self._fusable(u)) is not None
         }
         links = {u: self._links(u) for u in units if u not in wiring.inputs.values()}
         used = {owner(k.source) for group in links.values() for k in group}
         links = {u: k for u, k in links.items() if u in used or not is_constant(u)}
         by_link = {k: self._chain(k) for group in links.values() for k in group}
-        self.shapes = images.image_shapes(by_link, self.offsets)
-        self.fused = {
-            u: tau for u in self.neurons if (tau := self._fusable(u, links[u]))
-        }
+        fewest = 2 if reader.title else 1
+        self.shapes = images.image_shapes(by_link, self.offsets, fewest)
         ports = {unit: name for name, unit in (wiring.inputs | wiring.probes).items()}
         units = [u for u in wiring.inputs.values() if u in used] + list(links)
         nodes = {unit: self._unit(unit, unit in ports) for unit in units}
+        #: Each unit's name, as ``from_nir`` gives it.
         self.keys = _keys(nodes, ports)
         self.nodes |= {self.keys[unit]: node for unit, node in nodes.items()}
-        for unit, group in links.items():
+        for place, (unit, group) in enumerate(links.items()):
             entry = self._entry(unit)
+            if reader.title:  # What comes round a loop is not there in the first step.
+                group.sort(key=lambda link: owner(link.source) is not units[place])
             for i, link in enumerate(group):
                 offset = self.offsets[unit] * (i == 0)
                 self.edges.append((self._link(link, by_link[link], offset), entry))
-        metadata = {"dt": dt, "nengo_dl_format": FORMAT_VERSION}
-        self.graph = nir.NIRGraph(self.nodes, self.edges, metadata)
+        metadata = {"dt": self.step, "nengo_dl_format": FORMAT_VERSION}
+        if reader.title:
+            metadata |= self._for_reader(self.keys[units[0]], self.keys[units[-1]])
+        check = not reader.exponential  # Its neurons do not have their image's shape.
+        self.graph = nir.NIRGraph(self.nodes, self.edges, metadata, type_check=check)
 
-    def order(self, unit: Any) -> np.ndarray:
+    def order(self, unit: End) -> np.ndarray:
         """For each element of the unit's node, its place in Nengo's flat vector."""
         if unit in self.shapes:
             return convolutions.positions(self.shapes[unit])
         return np.arange(_size(unit))
 
-    def _links(self, unit: Any) -> list[Link]:
+    def _links(self, unit: End) -> list[Link]:
         """The links into ``unit``, with constants taken out and put in ``offsets``."""
         links = self.wiring.into(unit)
         size = _size(unit)
@@ -112,137 +127,199 @@ class GraphWriter:
             links = [Link(source, target, (nothing,), None, unit)]
         return links
 
-    def _current_scale(self, unit: Any) -> float:
-        """IF nodes get ``r = 1 / dt``, which is right too where readers ignore r."""
-        return self.dt if unit in self.neurons and self.neurons[unit].tau is None else 1
+    def _current_scale(self, unit: End) -> np.ndarray:
+        """What the weights take over from ``r`` and ``w_in``, for each element."""
+        scale = np.ones(_size(unit))
+        if unit not in self.neurons:
+            return scale
+        if (tau := self.neurons[unit].tau) is None:  # Right too where r is ignored.
+            return scale * self.dt
+        if self.reader.ignores_r:
+            scale *= self.dt / tau * self.dt / self.fused.get(unit, self.dt)
+        return scale
 
-    def _chain(self, link: Link) -> tuple[Any, ...]:
+    def _chain(self, link: Link) -> chains.Chain:
         chain = list(link.chain)
         source, target = owner(link.source), owner(link.target)
         if source in self.neurons:
-            height = self.neurons[source].amplitude / self.dt
-            chain.insert(0, sparse.identity(source.n_neurons, format="csr") * height)
+            height = np.full(source.n_neurons, self.neurons[source].amplitude / self.dt)
+            chain.insert(0, sparse.diags(height, format="csr"))
         if target in self.neurons:
-            chain.append(to_current(link.target) * self._current_scale(target))
+            scale = sparse.diags(self._current_scale(target), format="csr")
+            chain.append(scale @ to_current(link.target))
         return chains.shortened(chain)
 
-    def _fusable(self, unit: Any, links: list[Link]) -> float | None:
-        synapse = links[0].synapse
-        shared = type(synapse) is nengo.Lowpass and all(
-            k.synapse == synapse for k in links
-        )
-        leaks = self.neurons[unit].tau is not None
-        return synapse.tau if self.approximate and shared and leaks else None
+    def _fusable(self, unit: End) -> np.ndarray | None:
+        """The Euler time constant of the one filter into leaky neurons, if any."""
+        synapses = {link.synapse for link in self.wiring.into(unit)}
+        wanted = self.approximate and self.reader.has_cuba and len(synapses) == 1
+        if not wanted or self.neurons[unit].tau is None:
+            return None
+        (synapse,) = synapses
+        filters = type(synapse) is nengo.Lowpass and synapse.tau > 0
+        return limits.euler_tau(synapse.tau, self.dt) if filters else None
 
-    def _add(self, node: Any, after: str | None = None) -> str:
+    def _add(self, node: NIRNode, after: str | None = None) -> str:
         key = unused_name(type(node).__name__.lower(), self.nodes)
         self.nodes[key] = node
         self.edges += [] if after is None else [(after, key)]
         return key
 
-    def _unit(self, unit: Any, is_port: bool) -> Any:
-        nir, order = self.nir, self.order(unit)
+    def _each(self, value: ArrayLike, order: np.ndarray) -> np.ndarray:
+        """One value or one for each element, in the shape of a node."""
+        each = np.ravel(value) if np.size(value) == 1 else np.ravel(value)[order]
+        return np.broadcast_to(each, order.shape).astype(self.dtype)
 
-        def each(value: Any) -> np.ndarray:
-            return np.broadcast_to(value, order.size)[order].astype(self.dtype)
-
-        fires = {"v_threshold": each(1), "v_reset": each(0)}
-        leaks = {"r": each(1), "v_leak": each(0), **fires}
+    def _unit(self, unit: End, is_port: bool) -> NIRNode:
+        order = self.order(unit)
         if is_port:
             kind = nir.Output if isinstance(unit, nengo.Probe) else nir.Input
             node = kind(np.array(order.shape))
-        elif unit not in self.neurons:
-            node = nir.Scale(each(1))
-        elif (tau := self.neurons[unit].tau) is None:
-            node = nir.IF(r=each(1 / self.dt), **fires)
-        elif unit in self.fused:
-            tau_syn = each(limits.euler_tau(self.fused[unit], self.dt))
-            node = nir.CubaLIF(
-                tau_syn=tau_syn, tau_mem=each(tau), w_in=each(1), **leaks
-            )
+        elif unit in self.neurons:
+            node = self._neurons(unit, order)
         else:
-            node = nir.LIF(tau=each(tau), **leaks)
-        node.metadata = {} if unit.label is None else {"label": unit.label}
+            node = nir.Scale(self._each(1, order))
+        node.metadata = {} if unit.label is None else {"label": str(unit.label)}
         return node
 
-    def _entry(self, unit: Any) -> str:
+    def _neurons(self, unit: End, order: np.ndarray) -> NIRNode:
+        reader, tau, step = self.reader, self.neurons[unit].tau, self.step
+        if reader.exponential and tau is not None:
+            order = order[(slice(None), *[slice(1)] * (order.ndim - 1))]
+
+        def each(value: ArrayLike) -> np.ndarray:
+            return self._each(value, order)
+
+        threshold = np.nextafter(each(1), each(2)) if reader.exponential else each(1)
+        common = {"v_threshold": threshold, "v_reset": each(0)}
+        if tau is None and reader.has_if:
+            return nir.IF(r=each(1 / step), **common)
+        steps = np.array(_NO_LEAK) if tau is None else tau / self.dt
+        common |= {"r": each(steps if reader.ignores_r else 1), "v_leak": each(0)}
+        if unit in self.fused:
+            filtering = self.fused[unit] / self.dt
+            w_in = each(filtering if reader.ignores_r else 1)
+            taus = each(filtering * step), each(steps * step)
+            return nir.CubaLIF(*taus, w_in=w_in, **common)
+        steps = readers.as_written(steps) if reader.exponential else steps
+        return nir.LIF(tau=each(steps * step), **common)
+
+    def _entry(self, unit: End) -> str:
         """Where the links into ``unit`` end: for a probe, before its synapse."""
-        if not isinstance(unit, nengo.Probe):
-            return self.keys[unit]
         key = self.keys[unit]
-        for node in self._filters(unit.synapse, self.order(unit).shape)[::-1]:
-            earlier = self._add(node)
-            self.edges.append((earlier, key))
-            key = earlier
+        if isinstance(unit, nengo.Probe):
+            for node in self._filters(unit.synapse, self.order(unit))[::-1]:
+                self.edges.append((earlier := self._add(node), key))
+                key = earlier
         return key
 
-    def _filters(self, synapse: Any, shape: tuple[int, ...]) -> list[Any]:
-        if synapse is None:
+    def _filters(self, synapse: Synapse | None, order: np.ndarray) -> list[NIRNode]:
+        if synapse is None or self.reader.title:
             return []
-        one = np.ones(shape, self.dtype)
-        nodes = [] if self.approximate else [self.nir.Delay(one * self.dt)]
+        if isinstance(synapse, Delay):
+            seconds = limits.delay_of(synapse, self.dt) * self.dt
+            return [nir.Delay(self._each(seconds, order))]
+        nodes = [] if self.approximate else [nir.Delay(self._each(self.dt, order))]
         if synapse.tau > 0:
-            tau = (one * limits.euler_tau(synapse.tau, self.dt)).astype(self.dtype)
-            order = 2 if isinstance(synapse, nengo.Alpha) else 1
-            nodes += [self.nir.LI(tau=tau, r=one, v_leak=0 * one) for _ in range(order)]
+            values = limits.euler_tau(synapse.tau, self.dt), 1, 0
+            for _ in range(2 if isinstance(synapse, nengo.Alpha) else 1):
+                nodes.append(nir.LI(*(self._each(x, order) for x in values)))
         return nodes
 
-    def _link(self, link: Link, chain: tuple[Any, ...], offset: np.ndarray) -> str:
+    def _link(self, link: Link, chain: chains.Chain, offset: np.ndarray) -> str:
         """Add the nodes of a link, and give the last. Only that one has a bias."""
         source, target = owner(link.source), owner(link.target)
         native = images.native_start(chain, self.shapes.get(source))
         if target not in self.shapes:
             native = native[: len(chain) - 1]
         rest = chains.shortened([chains.as_matrix(s) for s in chain[len(native) :]])
-        order, nodes = self.order(source), []
-        for i, stage in enumerate(steps := [*native, *rest]):
-            last = i == len(steps) - 1
-            if last and target not in self.fused:
-                nodes += self._filters(link.synapse, order.shape)
+        order, nodes, stages = self.order(source), [], [*native, *rest]
+        filtered = 0 if is_by_channel(link.synapse) else len(stages) - 1
+        for i, stage in enumerate(stages):
+            bias = offset if i == len(stages) - 1 else None
+            if i == filtered and target not in self.fused:
+                nodes += self._filters(link.synapse, order)
             if chains.is_convolution(stage):
-                nodes.append(self._convolution(stage, offset if last else None))
+                nodes.append(self._convolution(stage, bias))
                 order = convolutions.positions(stage.output_shape)
             else:
-                nodes += self._matrix(link, stage, order, offset if last else None)
+                nodes += self._matrix(link, stage, order, bias)
                 order = np.arange(stage.shape[0])
         key = self.keys[source]
         for node in nodes:
             key = self._add(node, after=key)
         return key
 
-    def _convolution(self, conv: Any, offset: np.ndarray | None) -> Any:
-        kernel, padding = images.squared(conv)  # type: ignore[misc]
-        bias: Any = np.zeros(conv.n_filters)
-        if offset is not None:
-            bias = convolutions.per_channel(offset, conv.output_shape)
-        kernel, bias = kernel.astype(self.dtype), bias.astype(self.dtype)
+    def _convolution(
+        self, conv: nengo.Convolution, offset: np.ndarray | None
+    ) -> NIRNode:
+        square = images.squared(conv)
+        bias = np.zeros(conv.size_out) if offset is None else offset
+        by_channel = convolutions.per_channel(bias, conv.output_shape)
+        assert square is not None and by_channel is not None
+        kernel, padding = square[0].astype(self.dtype), square[1]
         size, strides = conv.input_shape.spatial_shape, conv.strides
+        rest = 1, 1, by_channel.astype(self.dtype)
         if conv.dimensions == 1:
-            return self.nir.Conv1d(size[0], kernel, strides[0], padding[0], 1, 1, bias)
-        return self.nir.Conv2d(size, kernel, strides, tuple(padding), 1, 1, bias)
+            return nir.Conv1d(size[0], kernel, strides[0], padding[0], *rest)
+        return nir.Conv2d(size, kernel, strides, tuple(padding), *rest)
 
     def _matrix(
-        self, link: Link, matrix: Any, order: np.ndarray, offset: Any
-    ) -> list[Any]:
-        if math.prod(matrix.shape) > MAX_WEIGHTS:
+        self,
+        link: Link,
+        matrix: sparse.csr_matrix,
+        order: np.ndarray,
+        offset: np.ndarray | None,
+    ) -> list[NIRNode]:
+        self._weights += math.prod(matrix.shape)
+        if self._weights > MAX_WEIGHTS:
             raise ValidationError(
                 f"{self.wiring.name(link.origin)} would be a dense {matrix.shape} "
-                f"matrix, above the limit of {MAX_WEIGHTS:,} weights. NIR has no "
-                "sparse weights, and keeps a convolution only between neurons with one "
-                "gain and bias per channel: use those, or a smaller layer.",
+                f"matrix, which takes the graph past the limit of {MAX_WEIGHTS:,} "
+                "weights. NIR has no sparse weights, and keeps a convolution only "
+                "between neurons with one gain and bias per channel: use those, or a "
+                "smaller layer.",
                 attr="Simulator.export",
             )
         # Counted from the end, the axes are right with or without a batch before them.
-        flatten = self.nir.Flatten(np.array(order.shape), start_dim=-order.ndim)
+        flatten = nir.Flatten(np.array(order.shape), start_dim=-order.ndim)
         weight = matrix[:, order.ravel()].astype(self.dtype).toarray()
-        if offset is None or not offset.any():
-            node = self.nir.Linear(weight)
+        bias = np.zeros(len(weight)) if offset is None else offset
+        if bias.any() or not self.reader.has_linear:
+            node = nir.Affine(weight, bias.astype(self.dtype))
         else:
-            node = self.nir.Affine(weight, offset.astype(self.dtype))
+            node = nir.Linear(weight)
         return [flatten, node] if order.ndim > 1 else [node]
 
+    def _for_reader(self, first: str, last: str) -> dict[str, object]:
+        """
+        Number the nodes in their order, less ``Scale``, and give the metadata.
 
-def _keys(nodes: dict[Any, Any], ports: dict[Any, str]) -> dict[Any, str]:
+        nirtorch gives up on a graph whose keys are not nearly sorted, or name one of
+        PyTorch's attributes. In nir 1.0.4, ``Input`` and ``Output`` take no metadata.
+        """
+        for key in [k for k, node in self.nodes.items() if isinstance(node, nir.Scale)]:
+            before = [a for a, b in self.edges if b == key]
+            self.edges = [
+                (source, b)
+                for a, b in self.edges
+                for source in (before if a == key else [a])
+                if b != key
+            ]
+        inner = [k for k in reachable([first], self.edges) if k not in (first, last)]
+        width = len(str(len(inner)))
+        names = {key: f"n{i:0{width}}_{key}" for i, key in enumerate(inner)}
+        names = {first: "input", **names, last: "output"}
+        ports = {}
+        for key in first, last:
+            ports[names[key]] = {"name": key, **self.nodes[key].metadata}
+            self.nodes[key].metadata = {}
+        self.nodes = {name: self.nodes[key] for key, name in names.items()}
+        self.edges = [(names[a], names[b]) for a, b in self.edges]
+        return {"target": self.reader.title.lower(), "ports": ports}
+
+
+def _keys(nodes: dict[End, NIRNode], ports: dict[End, str]) -> dict[End, str]:
     """Each unit's key. Inputs and probes have the first choice of theirs."""
 
     def clean(name: str) -> str:

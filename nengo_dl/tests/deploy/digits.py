@@ -25,14 +25,19 @@ def split():
     return [Digits((images[i] / 255).astype(np.float32), labels[i]) for i in parts]
 
 
-def trained(path, neuron_type, scale, synapse, epochs, **settings):
-    """A converter whose network takes the parameters that this saves to ``path``."""
+def classifier():
+    """A small convolutional model, untrained."""
     keras.utils.set_random_seed(0)
     image = keras.Input((28, 28, 1), name="image")
     x = keras.layers.ReLU(name="pixels")(image)
     x = keras.layers.Conv2D(8, 3, strides=2, activation="relu", name="conv1")(x)
     x = keras.layers.Conv2D(16, 3, strides=2, activation="relu", name="conv2")(x)
-    model = keras.Model(image, keras.layers.Dense(10)(keras.layers.Flatten()(x)))
+    return keras.Model(image, keras.layers.Dense(10)(keras.layers.Flatten()(x)))
+
+
+def trained(path, neuron_type, scale, synapse, epochs, **settings):
+    """A converter whose network takes the parameters that this saves to ``path``."""
+    model = classifier()
 
     def convert(synapse):
         swaps = {keras.activations.relu: neuron_type}
@@ -45,7 +50,7 @@ def trained(path, neuron_type, scale, synapse, epochs, **settings):
         return converter
 
     train, converter = split()[0], convert(None)
-    x = {converter.inputs[image]: train.images[:, None]}
+    x = {converter.inputs[model.input]: train.images[:, None]}
     with nengo_dl.Simulator(converter.net, minibatch_size=50) as sim:
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         sim.compile(keras.optimizers.Adam(4e-3), loss=loss)

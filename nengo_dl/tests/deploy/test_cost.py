@@ -77,3 +77,18 @@ def test_bad_arguments_are_named(arguments, message):
         connect(nengo.Node([0]), nengo.Ensemble(5, 1))
     with nengo_dl.Simulator(net) as sim, pytest.raises(ValidationError, match=message):
         sim.cost_report(**arguments)
+
+
+def test_each_synapse_of_a_projection_counts_once_whatever_its_delay():
+    with nengo.Network(seed=0) as net:
+        ens = nengo.Ensemble(20, 1, bias=[3] * 20, gain=[1] * 20, label="pool")
+        delays, out = nengo.dists.Uniform(0, 0.004), nengo.Node(size_in=7)
+        nengo_dl.Projection(ens.neurons, out, probability=1, weights=1, delays=delays)
+        nengo.Probe(out)
+        spikes = nengo.Probe(ens.neurons)
+    with nengo_dl.Simulator(net) as sim:
+        report = sim.cost_report(n_steps=50)
+        sim.run_steps(50)
+    count = np.count_nonzero(sim.data[spikes])
+    assert count > 50
+    assert report.rows[-1][2:7] == (count, None, 7 * count, 20 * 50, 0)

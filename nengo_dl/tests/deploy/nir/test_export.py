@@ -1,6 +1,7 @@
 import sys
 from pathlib import Path
 
+import keras
 import nengo
 import nir
 import numpy as np
@@ -174,9 +175,87 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
         export(chain(), tmp_path / "net.nir")
 
 
-def test_a_file_of_the_first_format_still_runs():
-    net, original = nengo_dl.from_nir(Path(__file__).with_name("format_1.nir")), chain()
+@pytest.mark.parametrize("name", ["format_1.nir", "format_2_sinabs.nir"])
+def test_a_file_of_each_format_still_runs(name):
+    net, original = nengo_dl.from_nir(Path(__file__).with_name(name)), chain()
     x = np.full((50, 3), 0.41)
-    (actual,) = in_nengo(net, {net.inputs["node"]: x}, [net.outputs["probe"]])
+    with nengo_dl.Simulator(net, dt=net.dt) as sim:
+        sim.run_steps(50, data={net.inputs["node"]: x[None]})
+    actual = sim.data[net.outputs["probe"]]
     (expected,) = in_nengo(original, {original.x: x}, original.probes)
     assert expected.any() and np.allclose(actual, expected)
+
+
+def test_a_trained_time_constant_reaches_the_file(tmp_path, rng):
+    with nengo.Network(seed=0) as net:
+        nengo_dl.configure_settings(trainable=False, trainable_tau=True)
+        connect(nengo.Node(np.zeros(3)), a := layer(3, nengo_dl.NirLIF(0.02, 0.01)))
+        net.config[a.ensemble].trainable, net.config[a].trainable = True, False
+        nengo.Probe(a)
+    x = rng.uniform(2, 4, (8, 1, 3))
+    at_half_the_tau = 0.01 / (0.01 * np.log(x / (x - 1)))
+    with nengo_dl.Simulator(net, minibatch_size=8) as sim:
+        sim.compile(keras.optimizers.Adam(0.05), loss="mse")
+        sim.fit(x, at_half_the_tau, epochs=10, verbose=0)
+        graph = nir.read(sim.export(tmp_path / "net.nir").path)
+    (lif,) = (node for node in graph.nodes.values() if isinstance(node, nir.LIF))
+    assert np.all((0.006 < lif.tau) & (lif.tau < 0.017))
+
+
+def delayed():
+    rng, taus = np.random.RandomState(0), np.linspace(0.005, 0.03, 12)
+    with nengo.Network(seed=0) as net:
+        net.x, out = nengo.Node(np.zeros(3)), nengo.Node(size_in=4)
+        a, b = (layer(12, nengo_dl.NirLIF(taus, 0.005), 3, 1.5) for _ in range(2))
+        connect(net.x, a, rng.normal(size=(12, 3)), nengo_dl.Delay(0.004))
+        each = nengo_dl.Delay(np.arange(4) * 0.003)
+        connect(a, out, rng.normal(size=(4, 12)), each)
+        connect(out, b, rng.normal(0, 0.2, (12, 4)))
+        weights, delays = nengo.dists.Gaussian(0, 0.2), nengo.dists.Uniform(0, 0.004)
+        for pre, synapse in (a, None), (out, 0.003):
+            nengo_dl.Projection(
+                pre, b, probability=0.5, weights=weights, delays=delays, synapse=synapse
+            )
+        loop = {"fan_in": 3, "weights": -0.1, "delays": 0.002, "synapse": None}
+        net.loop = nengo_dl.Projection(b, b, label="loop", **loop)
+        nengo.Probe(b)
+        nengo.Probe(out, synapse=each)
+    return net
+
+
+def test_delays_and_time_constants_survive_the_trip_out_and_back(tmp_path, rng):
+    net, x = delayed(), np.repeat(rng.uniform(size=(2, 3)), 30, axis=0)
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        sim.signals[sim.model.sig[net.loop]["weights"]] = -0.2
+        loaded = nengo_dl.from_nir(sim.export(tmp_path / "net.nir").path)
+        sim.run_steps(60, data={net.x: x[None]})
+    probes = [loaded.outputs[name] for name in sorted(loaded.outputs)]
+    actual = in_nengo(loaded, {loaded.inputs["node"]: x}, probes)
+    for values, probe in zip(actual, net.probes, strict=True):
+        assert np.count_nonzero(np.ptp(values, axis=0)) >= 4
+        np.testing.assert_allclose(values, sim.data[probe], atol=1e-8)
+
+
+def test_a_plastic_projection_is_refused_by_name(tmp_path):
+    net = delayed()
+    net.loop.plasticity = nengo_dl.STDP(0.02, 0.02, 1e-3, 1e-3, -1, 1)
+    with pytest.raises(ValidationError, match="Projection.*loop.*plasticity"):
+        export(net, tmp_path / "net.nir", approximate=True)
+
+
+class Squaring(nengo.transforms.Transform):
+    size_in = size_out = 3
+
+
+@nengo.builder.Builder.register(Squaring)
+def build_squaring(model, transform, x, **_):
+    y = nengo.builder.Signal(shape=3)
+    model.add_op(nengo.builder.operator.SimPyFunc(y, np.square, None, x))
+    return y, None
+
+
+def test_a_transform_with_an_operator_of_its_own_is_not_left_out(tmp_path):
+    with chain() as net:
+        connect(net.x, net.a[:3], Squaring(), 0.005, label="mine")
+    with pytest.raises(ValidationError, match="Squaring.*mine"):
+        export(net, tmp_path / "net.nir", approximate=True)

@@ -208,7 +208,7 @@ STRAY.nodes["stray"] = nir.Scale(ONE)
         (line([2], nir.Scale(np.ones(3))), r"'n0': scale has shape \(3,\)"),
         (line([2], nir.Scale(ONE * np.nan)), "'n0': scale must be finite"),
         (line([2], nir.Delay(ONE * 0.0015)), "'n0'.*1.5 steps. Pass a dt"),
-        (line([2], nir.Delay(ONE * 1e6)), "'n0'.*0 to 1000 whole steps"),
+        (line([2], nir.Delay(ONE * 1e6)), "'n0'.*0 to 100000 whole steps"),
         (line([2], nir.LI(ONE * 1e-4, ONE, ONE)), "'n0'.*tau of at least dt"),
         (line([2], nir.IF(ONE, ONE, 2 * ONE)), "'n0'.*v_threshold above v_reset"),
         (DANGLING, "an edge ends at 'ghost'"),
