@@ -59,7 +59,29 @@ def shortened(
     use, and nor is one that only mostly holds, unless the target is ``branching``. That
     also skips the side of a ``where`` that has little chance.
     """
+    constants = {
+        name: constants[name] for name in formula.constants if name in constants
+    }
+    if any(np.ndim(value) for value in constants.values()):
+        return _shortened(formula, constants, dtype, branching)
+    numbers = tuple((name, np.asarray(x).item()) for name, x in constants.items())
+    return _shortened_once(formula, numbers, dtype, branching)
 
+
+@lru_cache(maxsize=256)
+def _shortened_once(
+    formula: Formula,
+    numbers: tuple[tuple[str, float], ...],
+    dtype: str,
+    branching: bool,
+) -> Formula:
+    """The cases of a sweep mostly have the same neurons."""
+    return _shortened(formula, dict(numbers), dtype, branching)
+
+
+def _shortened(
+    formula: Formula, constants: Mapping[str, ArrayLike], dtype: str, branching: bool
+) -> Formula:
     def highest(x: Expr) -> float:
         formula = Formula({"": x})
         known = constants.keys() >= set(formula.constants)

@@ -89,6 +89,12 @@ def _registered(table: dict[type, Any], classes: list[type]) -> dict[type, Any]:
     }
 
 
+def _found(classes: list[type]) -> dict[type, registry.UserKernel]:
+    """The kernels of these classes in other tables, such as ``TF_NEURON_IMPL``."""
+    kernels = ((cls, find(cls)) for cls in classes for find in registry.FINDERS)
+    return {cls: kernel for cls, kernel in kernels if kernel is not None}
+
+
 def pack_job(parts: tuple) -> bytes:
     """``parts``, with the build functions and kernels that they may need."""
     stream = io.BytesIO()
@@ -97,6 +103,7 @@ def pack_job(parts: tuple) -> bytes:
         packer.dump(parts)
         while n_classes < (n_classes := len(packer.classes)):
             entries = [_registered(table, packer.classes) for table in _TABLES]
+            entries[-1] = _found(packer.classes) | entries[-1]
             packer.dump((entries, list(filter(_is_in_main, packer.classes))))
     except Exception as error:
         raise pickle.PicklingError(

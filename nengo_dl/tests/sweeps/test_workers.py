@@ -8,12 +8,15 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+import nengo
 import numpy as np
 import pytest
 from nengo.exceptions import ValidationError
 
 import nengo_dl
-from nengo_dl.sweeps import CaseError, sweep
+from nengo_dl.models import registry
+from nengo_dl.neuron_builders import SimNeuronsBuilder, TFNeuronBuilder
+from nengo_dl.sweeps import CaseError, shipping, sweep
 from nengo_dl.tests.sweeps.studies import alone, channel, decoded
 
 CASES = [{"seed": seed, "gain": 1 - seed / 4} for seed in range(7)]
@@ -164,6 +167,21 @@ def test_a_sweep_runs_from_a_notebook(tmp_path, monkeypatch):
     nbclient.execute(notebook, cwd=tmp_path, timeout=300, kernel_name="python3")
     shown = [str(cell.outputs) for cell in notebook.cells]
     assert "<progress" in shown[0] and "<table>" in shown[1]
+
+
+def test_a_neuron_builder_travels_with_its_neuron_type(monkeypatch):
+    class Own(nengo.RectifiedLinear):
+        pass
+
+    class OwnBuilder(TFNeuronBuilder):
+        spiking = False
+
+    with monkeypatch.context() as home:
+        home.setitem(SimNeuronsBuilder.TF_NEURON_IMPL, Own, OwnBuilder)
+        packed = shipping.pack_job((Own(),))
+    with shipping.unpacked_job(packed) as (arrived,):
+        assert registry.kernel_for(type(arrived)) is not None
+    assert registry.kernel_for(Own) is None
 
 
 def test_what_cannot_be_pickled_is_named():
