@@ -26,6 +26,7 @@ from nengo_dl.deploy.values import PlanValues
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.projections.operators import SimPast, SimProjection
 from nengo_dl.runtime.freeze import frozen_copy
+from nengo_dl.runtime.projections import delays_now
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.synapses import Delay
 
@@ -430,7 +431,9 @@ def _by_delay(
     weights = built.weights
     if parameter is not None:
         weights = PlanValues(simulation, simulation.plan).of(parameter)
-    steps = np.rint(built.delays / simulation.circuit.dt).astype(int)
+    steps = np.rint(delays_now(simulation, projection) / simulation.circuit.dt).astype(
+        int
+    )
     matrices = {}
     for delay in np.unique(steps).tolist():
         entries = weights[steps == delay], tuple(built.indices[steps == delay].T)

@@ -15,7 +15,7 @@ def sparse_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values stored in one of Nengo's or SciPy's matrices."""
     if isinstance(matrix, SparseMatrix):
         return matrix.indices[:, 0], matrix.indices[:, 1], np.asarray(matrix.data)
-    entries = matrix.tocoo()
+    entries = matrix.tocoo(copy=False)
     return entries.row, entries.col, entries.data
 
 

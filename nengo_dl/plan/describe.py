@@ -124,7 +124,8 @@ def _parameters(
         if isinstance(obj, nengo.Node | nengo.Probe) or marks.is_internal(obj):
             continue
         if isinstance(obj, nengo.Connection):
-            found = [("weights", model.sig[obj].get("weights"), choices[obj])]
+            signals = model.sig[obj]
+            found = [(n, signals.get(n), choices[obj]) for n in ("weights", "delays")]
         elif isinstance(obj.neuron_type, nengo.Direct):
             found = [("scaled_encoders", model.sig[obj].get("encoders"), False)]
         else:

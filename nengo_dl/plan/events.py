@@ -1,6 +1,7 @@
 """Reading delays and projections, whose work follows the spikes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import nengo
@@ -15,7 +16,7 @@ from nengo_dl.plan.affine import SOURCE, Affine
 from nengo_dl.plan.circuit import Parameter, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.plan import Group, Plan
-from nengo_dl.projections.operators import SimPast, SimProjection, SimSTDP
+from nengo_dl.projections.operators import SimPast, SimProjection, SimSTDP, tuned_steps
 from nengo_dl.synapses import Delay
 
 # A sparse transform of spikes with fewer entries, or fewer per column, stays as terms.
@@ -44,7 +45,7 @@ def synapse_unit(flow: Flow, op: SimProcess, update: bool) -> Unit:
     kind = kinds.Delay(op.output.size, tuple(each.tolist()))
     y = flow.state(op.output, "" if update else "y")
     history = flow.state(op.output, "history", kind.length * kind.size)
-    return flow.add(Unit(kind, {}, update=update), y=y, history=history)
+    return flow.add(Unit(kind, {}, op, update=update), y=y, history=history)
 
 
 def _mostly_zeros(flow: Flow, x: Affine) -> bool:
@@ -77,6 +78,16 @@ def _subset(synapses: kinds.Synapses, chosen: np.ndarray) -> kinds.Synapses:
     return replace(synapses, **parts, entries=np.flatnonzero(chosen))
 
 
+def settled(group: Group, value: Callable[[Parameter], np.ndarray]) -> kinds.Synapses:
+    """The synapses that are a ``Scatter``'s or a ``Queue``'s, for this ``value``."""
+    (synapses,) = group.members
+    if synapses.timing is None:
+        return synapses
+    delays = tuned_steps(value(synapses.timing), synapses.longest)
+    chosen = (delays > 0) == isinstance(group.kind, kinds.Queue)
+    return _subset(replace(synapses, delays=delays, timing=None), chosen)
+
+
 class Projections:
     """Reads the operators of one circuit's projections."""
 
@@ -97,7 +108,13 @@ class Projections:
         delays = np.broadcast_to(op.delays, len(rows))
         shape = op.sets[0].size, past.shape[1]
         parameter = self._flow.parameter(weights)
-        return kinds.Synapses(*shape, rows, columns, delays, parameter)
+        longest, timing = int(op.delays.max(initial=0)), None
+        if op.timing is not None:
+            delays, longest = delays[:0], past.shape[0]
+            timing = self._flow.parameter(op.timing)
+        return kinds.Synapses(
+            *shape, rows, columns, delays, parameter, None, longest, timing
+        )
 
     def _rule_unit(self, op: SimSTDP) -> Unit:
         flow, rule, synapses = self._flow, op.rule, self._synapses(op.synapses)
@@ -139,10 +156,12 @@ class Projections:
             flow.write(y, port.value)
             return
         synapses, parts = self._synapses(op), []
-        if (at_once := synapses.delays == 0).any():
+        at_once = synapses.delays == 0
+        tuned = synapses.timing is not None and len(synapses.rows) > 0
+        if tuned or at_once.any():
             member = _subset(synapses, at_once)
             parts.append(flow.compute(kinds.Scatter(), y.size, member, **inputs))
-        if not at_once.all():
+        if tuned or not at_once.all():
             unit = self._queues[past] = flow.add(
                 Unit(kinds.Queue(), {}, _subset(synapses, ~at_once), update=True),
                 y=flow.state(past, "due", y.size),

@@ -8,7 +8,6 @@ after it, and a star on the outputs that are state.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 from nengo.builder import Operator, Signal
@@ -229,7 +228,9 @@ class Synapses:
     ``y[rows[k]] += weight[k] * x[columns[k]]``, ``delays[k]`` steps later.
 
     ``x`` has ``width`` values and ``y`` has ``height``. The weights are ``parameter``,
-    or those ``entries`` of it; plastic ones are state instead.
+    or those ``entries`` of it; plastic ones are state instead. No delay is above
+    ``longest``. Delays that can be trained are the parameter ``timing``, and then
+    ``delays`` is empty: ``plan.events.settled`` gives the synapses for its value.
     """
 
     height: int
@@ -239,11 +240,8 @@ class Synapses:
     delays: np.ndarray
     parameter: Parameter | None
     entries: np.ndarray | None = None
-
-    @cached_property
-    def longest(self) -> int:
-        """The longest delay."""
-        return int(self.delays.max(initial=0))
+    longest: int = 0
+    timing: Parameter | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -96,6 +96,7 @@ def _used_whole(unit: Unit) -> Iterator[Parameter | None]:
     yield getattr(unit.kind, "kernel", None)
     yield getattr(unit.member, "parameter", None)
     yield getattr(unit.member, "log_tau", None)
+    yield getattr(unit.member, "timing", None)
 
 
 def _banks(flow: Flow, units: list[Unit]) -> tuple[Bank, ...]:

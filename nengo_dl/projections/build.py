@@ -12,7 +12,7 @@ from nengo.exceptions import BuildError
 
 from nengo_dl._support import entries
 from nengo_dl.projections.connectivity import Connectivity
-from nengo_dl.projections.operators import SimPast, SimProjection, SimSTDP
+from nengo_dl.projections.operators import TUNED_RANGE, SimPast, SimProjection, SimSTDP
 from nengo_dl.projections.projection import Projection
 from nengo_dl.projections.stdp import STDP
 from nengo_dl.synapses import delay_steps
@@ -48,11 +48,19 @@ def _build_connectivity(
     delays = delay_steps(seconds, model.dt, max(transform.shape), "Projection.delays")
     values = values.astype(nengo.rc.float_dtype, copy=False)
     weights = Signal(values, name=f"{transform}.weights", readonly=True)
-    longest = int(delays.max(initial=0))
+    longest, timing = int(delays.max(initial=0)), None
+    if (limit := transform.max_delay) is not None:
+        expected = f"a delay of at most max_delay={limit:g}"
+        within = seconds <= limit + 1e-6 * model.dt
+        entries.require(within, seconds, expected, "Projection.delays")
+        seconds, argument = np.array(limit), "Projection.max_delay"
+        longest = int(delay_steps(seconds, model.dt, max(transform.shape), argument))
+        entries.require(np.array(longest > 0), seconds, "at least one step", argument)
+        shares = np.broadcast_to(delays / longest, len(indices))
+        timing = Signal(TUNED_RANGE * shares, name=f"{transform}.delays", readonly=True)
     past = Signal(shape=(max(longest, 1), x.size), name=f"{transform}.past")
     y = Signal(shape=transform.size_out, name=f"{transform}.weighted")
-    now = None if delays.all() else x
-    model.add_op(SimProjection(weights, past, now, y, indices, delays))
+    model.add_op(SimProjection(weights, past, x, y, indices, seconds, delays, timing))
     model.add_op(SimPast(x, past))
     return y, weights
 
@@ -69,6 +77,7 @@ def _build_projection(model: Model, projection: Projection) -> None:
     added = {type(op): op for op in model.operators[first:]}
     synapses, x = added[SimProjection], added[SimPast].reads[0]
     weights, model.sig[projection]["in_flight"] = synapses.reads[:2]
+    model.sig[projection]["delays"] = synapses.timing
     delays = np.broadcast_to(synapses.delays * model.dt, weights.shape)
     model.params[projection] = BuiltProjection(
         synapses.indices, weights.initial_value, delays, transform

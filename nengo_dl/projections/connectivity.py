@@ -26,6 +26,7 @@ class Connectivity(Transform):
     fan_in = IntParam("fan_in", optional=True)
     weights = DistOrArrayParam("weights", sample_shape=("...",))
     delays = DistOrArrayParam("delays", sample_shape=("...",))
+    max_delay = NumberParam("max_delay", optional=True)
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class Connectivity(Transform):
         indices: ArrayLike | None = None,
         probability: float | None = None,
         fan_in: int | None = None,
+        max_delay: float | None = None,
     ) -> None:
         super().__init__()
         ways = {"indices": indices, "probability": probability, "fan_in": fan_in}
@@ -50,7 +52,9 @@ class Connectivity(Transform):
             probability = not_negative(probability, "Projection.probability")
         if fan_in is not None:
             fan_in = whole_number(fan_in, "Projection.fan_in", 0)
-        self.probability, self.fan_in = probability, fan_in
+        if max_delay is not None:
+            max_delay = not_negative(max_delay, "Projection.max_delay")
+        self.probability, self.fan_in, self.max_delay = probability, fan_in, max_delay
         count = self._count()
         self.weights = _per_synapse(weights, count, "weights")
         self.delays = _per_synapse(delays, count, "delays")

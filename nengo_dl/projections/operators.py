@@ -15,6 +15,16 @@ from nengo_dl.projections.stdp import STDP
 
 Step = Callable[[], None]
 
+#: A trained delay is kept as this times its share of ``max_delay``, so that it moves at
+#: a useful pace under a learning rate that suits weights.
+TUNED_RANGE = 0.5
+
+
+def tuned_steps(values: np.ndarray, longest: int) -> np.ndarray:
+    """The whole steps that trained delays stand for."""
+    steps = np.floor(values * (longest / TUNED_RANGE) + 0.5)
+    return np.nan_to_num(steps).clip(0, longest).astype(np.int32)
+
 
 def _arrivals(
     synapses: "SimProjection", x: np.ndarray | None, past: np.ndarray
@@ -28,23 +38,40 @@ class SimProjection(Operator):
     """
     ``y[post] += weight * x[pre]`` for each synapse, with ``x`` of ``delays`` steps ago.
 
-    Row ``i`` of ``past`` is ``x`` of ``i + 1`` steps ago. If no delay is 0, ``x`` is
-    None, and so the operator may close a loop. ``delays`` is 0-d if all are equal.
+    Row ``i`` of ``past`` is ``x`` of ``i + 1`` steps ago. If no delay is 0, it does not
+    read ``x``, and so may close a loop. ``delays`` are ``seconds`` in steps, and both
+    may be 0-d. If delays can be trained, ``timing`` has them as ``tuned_steps`` reads
+    them, and ``seconds`` is their limit.
     """
 
     def __init__(
         self,
         weights: Signal,
         past: Signal,
-        x: Signal | None,
+        x: Signal,
         y: Signal,
         indices: np.ndarray,
+        seconds: np.ndarray,
         delays: np.ndarray,
+        timing: Signal | None = None,
     ) -> None:
         super().__init__()
-        self.indices, self.delays = indices, delays
+        self.indices, self.seconds, self.delays = indices, seconds, delays
         self.sets, self.incs, self.updates = [y], [], []
-        self.reads = [weights, past] if x is None else [weights, past, x]
+        if timing is not None:
+            self.reads = [weights, past, x, timing]
+        else:
+            self.reads = [weights, past] if delays.all() else [weights, past, x]
+
+    @property
+    def timing(self) -> Signal | None:
+        """The delays, if they can be trained."""
+        return self.reads[3] if len(self.reads) > 3 else None
+
+    def table(self) -> np.ndarray:
+        """Each synapse's target, source and ``seconds``, as files hold them."""
+        seconds = np.broadcast_to(self.seconds, len(self.indices))
+        return np.column_stack([self.indices, seconds])
 
     def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
         """The function that takes one step."""

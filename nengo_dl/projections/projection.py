@@ -31,6 +31,11 @@ class _PlasticityParam(Parameter):
                 f"{projection.post}. Project to ensemble.neurons.",
                 attr="Projection.plasticity",
             )
+        if rule is not None and projection.transform.max_delay is not None:
+            raise ValidationError(
+                "delays cannot be trained under plasticity. Leave out max_delay.",
+                attr="Projection.plasticity",
+            )
         return rule
 
 
@@ -57,9 +62,11 @@ class Projection(nengo.Connection):
     delays
         The same, in seconds. Each is rounded to the nearest whole number of steps, and
         half a step rounds up.
+    max_delay
+        If given, ``fit`` trains the delays too, from 0 to this many seconds.
     synapse
-        The filter after the weights, as in a connection. If every delay is at least
-        one step, it may be None even in a loop.
+        The filter after the weights, as in a connection. If all delays are fixed, and
+        at least one step, it may be None even in a loop.
     plasticity
         An `STDP` rule, or None.
     label, seed
@@ -86,6 +93,7 @@ class Projection(nengo.Connection):
         probability: float | None = None,
         fan_in: int | None = None,
         delays: PerSynapse = 0,
+        max_delay: float | None = None,
         synapse: Any = Default,
         plasticity: STDP | None = None,
         label: Any = Default,
@@ -100,7 +108,9 @@ class Projection(nengo.Connection):
                     attr=f"Projection.{name}",
                 )
         shape = post.size_in, pre.size_out
-        transform = Connectivity(shape, weights, delays, indices, probability, fan_in)
+        transform = Connectivity(
+            shape, weights, delays, indices, probability, fan_in, max_delay
+        )
         # The network's defaults for connections must not add a function or a rule.
         super().__init__(
             pre,

@@ -11,6 +11,8 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl._support.arrays import read_only
 from nengo_dl.plan.circuit import sparse_entries
+from nengo_dl.projections import Projection
+from nengo_dl.runtime.projections import delays_now
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
 
@@ -24,7 +26,8 @@ _ATTRIBUTES = {
 def _locked(value: object, dtype: str) -> object:
     """An array, or a sparse matrix, into which nothing can be written in vain."""
     if isinstance(value, np.ndarray):
-        return read_only(value.astype(dtype, copy=False))
+        real = value.dtype.kind == "f"
+        return read_only(value.astype(dtype, copy=False) if real else value)
     if scipy.sparse.issparse(value):
         value = copy.copy(value)
         value.data = read_only(value.data)  # type: ignore[attr-defined]
@@ -88,6 +91,8 @@ class SimulationData(Mapping[Any, Any]):
             now = self._ensemble(obj, built)
         else:
             now = built._replace(weights=self._current(obj, "weights", built.weights))
+        if isinstance(obj, Projection):
+            now = now._replace(delays=delays_now(self._simulation, obj))
         dtype = self._simulation.settings.dtype
         return now._replace(**{k: _locked(v, dtype) for k, v in now._asdict().items()})
 

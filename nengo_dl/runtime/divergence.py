@@ -9,7 +9,14 @@ from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.store import part
 
 # Users' own state is left alone: it may well start from minus infinity.
-_FINITE = (kinds.Filter, kinds.Taps, kinds.Neurons, kinds.Plastic, kinds.LeastSquares)
+_FINITE = (
+    kinds.Queue,
+    kinds.Filter,
+    kinds.Taps,
+    kinds.Neurons,
+    kinds.Plastic,
+    kinds.LeastSquares,
+)
 
 
 class Watchdog:

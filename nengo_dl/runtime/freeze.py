@@ -16,7 +16,9 @@ from nengo_dl._support.messages import warn
 from nengo_dl.nir_neurons import NirLIF
 from nengo_dl.plan import draws, loihi_weights
 from nengo_dl.plan.circuit import sparse_entries
+from nengo_dl.projections import Projection
 from nengo_dl.runtime.network_copy import copy_network
+from nengo_dl.runtime.projections import frozen_transform
 from nengo_dl.runtime.simulation import Simulation
 
 Keywords = dict[str, Any]
@@ -46,6 +48,10 @@ def get_nengo_params(
             "repeated. Label the objects, or pass as_dict=False."
         )
     by_object = _keywords(simulation, objects)
+    for obj, own in by_object.items():
+        if isinstance(obj, Projection):
+            transform = own.pop("transform")
+            own |= {n: getattr(transform, n) for n in ("indices", "weights", "delays")}
     keywords = [by_object[obj] for obj in objects]
     if as_dict:
         return dict(zip(labels, keywords, strict=True))
@@ -214,6 +220,8 @@ def _connection(
     weights = values.get("weights")
     if weights is None:
         keywords = {"transform": None if built is None else conn.transform}
+    elif isinstance(conn, Projection):
+        keywords = {"transform": frozen_transform(simulation, conn, weights)}
     elif isinstance(conn.pre_obj, nengo.Ensemble) and not _is_direct(conn.pre_obj):
         keywords = _decoded(conn, weights)
     else:

@@ -16,7 +16,7 @@ from nengo_dl.config import Settings
 from nengo_dl.plan import Circuit, describe
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.storage import records
+from nengo_dl.storage import old_delays, records
 from nengo_dl.storage.params_format import is_spare_state
 
 _VERSION = 2
@@ -78,10 +78,17 @@ def resumed(model: Model, circuit: Circuit, progress: dict[str, Any]) -> Simulat
     simulation.seed, store = progress["seed"], simulation.store
     values, named = progress["parameters"], simulation.plan.named_state
     store.set({p: values[p.name] for p in circuit.parameters if p.name in values})
+    state = dict(progress["state"])
+    for name, rows, old in old_delays.histories(
+        simulation.plan, state, state.__getitem__, progress["step"]
+    ):
+        state[name] = rows
+        for part in old:
+            del state[part]
     store.set_named_state(
         {
             name: value
-            for name, value in progress["state"].items()
+            for name, value in state.items()
             if name in named or not is_spare_state(name)
         }
     )

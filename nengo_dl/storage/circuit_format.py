@@ -18,7 +18,13 @@ from nengo.exceptions import ValidationError
 from nengo.params import FrozenObject
 from nengo.transforms import ChannelShape
 
-from nengo_dl import dists, neurons, nir_neurons  # noqa: F401 (files name their classes)
+from nengo_dl import (  # noqa: F401 (files name their classes)
+    dists,
+    neurons,
+    nir_neurons,
+    processes,
+    projections,
+)
 from nengo_dl._support import frozen_objects
 from nengo_dl.plan.circuit import Circuit, Input, Output
 from nengo_dl.plan.names import unused_name
@@ -53,6 +59,9 @@ _ATTRIBUTES = {
     "SimOja": (*_OPERATOR, "learning_rate", "beta"),
     "SimVoja": (*_OPERATOR, "learning_rate", "scale"),
     "SimRLS": _OPERATOR,
+    "SimProjection": (*_OPERATOR, "indices", "seconds", "delays"),
+    "SimPast": _OPERATOR,
+    "SimSTDP": (*_OPERATOR, "rule", "synapses", "heights"),
     "SimTensorNode": (
         *_OPERATOR,
         *("func", "time", "input", "output", "shape_in", "shape_out", "state"),

@@ -9,6 +9,7 @@ import numpy as np
 from nengo_dl.plan.circuit import Draw, Drawn, Parameter, sparse_entries
 from nengo_dl.plan.draws import origin_number
 from nengo_dl.plan.plan import Plan
+from nengo_dl.projections.operators import SimProjection
 from nengo_dl.storage.params_format import (
     STATE,
     Field,
@@ -62,6 +63,21 @@ class Contents:
             if p.signal.sparse
         }
 
+    def synapse_fields(self) -> dict[Field, tuple[Parameter, SimProjection]]:
+        """The synapses of each projection, with its weights and its operator."""
+        operators = self.plan.circuit.operators
+        found = {op.reads[0]: op for op in operators if isinstance(op, SimProjection)}
+        return {
+            Field(
+                f.name.removesuffix("weights") + "synapses",
+                (*f.shape, 3),
+                "float64",
+                f.owner,
+            ): (p, found[p.signal])
+            for f, p in self.parameters.items()
+            if p.signal in found
+        }
+
     def values(self, store: Store) -> dict[Field, np.ndarray]:
         """All that a file holds, but for state."""
         get = store.get_many
@@ -74,6 +90,7 @@ class Contents:
         }
         values.update(zip(drawn, get(drawn.values()), strict=True))
         values |= {field: indices(p) for field, p in self.index_fields().items()}
+        values |= {f: op.table() for f, (_, op) in self.synapse_fields().items()}
         return values | {f: np.asarray(v.numpy()) for f, v in self.weights.items()}
 
     def arrays(self, store: Store, **extra: Any) -> dict[str, np.ndarray]:
@@ -121,7 +138,7 @@ def _parameter_fields(plan: Plan) -> dict[Field, Parameter]:
             plan.circuit.settings.dtype,
             str(parameter.owner),
             per_example=parameter in plan.learned,
-            required=parameter.attribute in ("bias", "weights"),
+            required=parameter.attribute in ("bias", "weights", "delays"),
         ): parameter
         for parameter in plan.circuit.parameters
         if parameter.attribute != "constant"

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from nengo_dl.plan.circuit import Draw, Drawn, Parameter
 from nengo_dl.plan.draws import DECODERS, origin_bytes, origin_number
 from nengo_dl.plan.names import without_addresses
-from nengo_dl.storage import places
-from nengo_dl.storage.archive import Archive, refusal
+from nengo_dl.storage import old_delays, places
+from nengo_dl.storage.archive import Archive, array_entry, refusal
 from nengo_dl.storage.contents import Contents, Values, indices
-from nengo_dl.storage.params_format import Field, from_archive, read_header
+from nengo_dl.storage.params_format import STATE, Field, from_archive, read_header
 from nengo_dl.storage.store import Store
 
 T = TypeVar("T")
@@ -89,12 +89,27 @@ class Reading:
                 for place, draw in self._renamed(header["draws"]).items()
             },
         }
+        if contents.state and isinstance(step := header.get("step"), int):
+            self._upgrade_delays(step)
+
+    def _upgrade_delays(self, step: int) -> None:
+        entries, archive = dict(self.archive.entries), self.archive
+        saved = {name.removeprefix(STATE) for name in entries}
+        for name, rows, old in old_delays.histories(
+            self._contents.plan, saved, lambda name: archive.read(STATE + name), step
+        ):
+            for part in old:
+                del entries[STATE + part]
+            entries[STATE + name] = array_entry(rows if len(rows) > 1 else rows[0])
+            if len(rows) > 1:
+                self.header["per_example"][STATE + name] = None
+        self.archive = Archive(archive.source, entries)
 
     def _renamed(self, by_name: Mapping[str, T]) -> dict[str, T]:
         return {places.renamed(name, self.moved): x for name, x in by_name.items()}
 
     def other_indices(self) -> Values:
-        """The file's indices, for each sparse matrix that has others here."""
+        """The file's indices, for each sparse matrix or projection with others here."""
         found = {}
         for field, parameter in self._contents.index_fields().items():
             if (entry := self.archive.entries.get(field.name)) is None:
@@ -113,7 +128,43 @@ class Reading:
                 )
             if not np.array_equal(saved, indices(parameter)):
                 found[parameter] = saved
-        return found
+        return found | dict(self._other_synapses())
+
+    def _other_synapses(self) -> Iterator[tuple[Parameter, np.ndarray]]:
+        for field, (parameter, op) in self._contents.synapse_fields().items():
+            entry = self.archive.entries.get(field.name)
+            shape = op.sets[0].size, op.reads[1].shape[1]
+            fits = entry and entry.dtype.kind == "f" and entry.shape[1:] == (3,)
+            most = max(shape[0] * shape[1], parameter.built.size)
+            saved = None
+            if entry and fits and entry.shape[0] <= most:
+                saved = self.archive.read(field.name)
+            if (
+                saved is None
+                or not ((saved >= 0) & (saved < (*shape, np.inf))).all()
+                or (op.timing is not None and (saved[:, 2] != op.seconds).any())
+            ):
+                limit = "" if op.timing is None else f", and max_delay={op.seconds}"
+                raise refusal(
+                    self.archive.source,
+                    f"does not fit this network: {field.name} ({field.owner}) needs "
+                    f"the synapses of a projection from {shape[1]} sources to "
+                    f"{shape[0]} targets{limit}. Build the network that wrote it.",
+                )
+            if np.array_equal(saved, op.table()):
+                continue
+            operators = self._contents.plan.circuit.operators
+            reads = (s for other in operators if other is not op for s in other.reads)
+            probed = [s for s in reads if s.base is parameter.signal]
+            counts = len(saved), len(op.indices)
+            if any(s.is_view or s.size != counts[0] for s in probed) or not min(counts):
+                raise refusal(
+                    self.archive.source,
+                    f"has {counts[0]} synapses for {field.owner}, which are not the "
+                    f"{counts[1]} here, and cannot replace them if either has none or "
+                    "a probe of the weights would change. Give both networks one seed.",
+                )
+            yield parameter, saved
 
     def entries(self, parameter: Parameter, count: int) -> np.ndarray:
         """The values of a sparse matrix that has ``count`` of them in the file."""
@@ -142,6 +193,7 @@ class Reading:
         fields = [*contents.parameters, *contents.weights, *contents.state]
         spare = {name for draw in draws.values() for name in draw["recipes"]}
         spare |= {field.name for field in contents.index_fields()}
+        spare |= {field.name for field in contents.synapse_fields()}
         values = from_archive(
             self.archive, self.header, [*fields, *sources.values()], batch, spare
         )

@@ -12,6 +12,7 @@ import numpy as np
 from nengo_dl.deploy.values import PlanValues
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Parameter, sparse_entries
+from nengo_dl.plan.events import settled
 from nengo_dl.plan.plan import Plan
 
 SCALES = "scales of 8-bit weights"
@@ -45,7 +46,9 @@ def _worth_it(outputs: np.ndarray) -> bool:
     return outputs.size >= _FEWEST * max(len(np.unique(outputs)), 1)
 
 
-def _matrices(plan: Plan) -> Iterator[tuple[Parameter, np.ndarray | slice, np.ndarray]]:
+def _matrices(
+    plan: Plan, values: PlanValues
+) -> Iterator[tuple[Parameter, np.ndarray | slice, np.ndarray]]:
     """Each matrix: its parameter, its entries in that, and the output of each."""
     whole = slice(None)
     for p in filter(lambda p: p.signal.sparse, plan.slots):
@@ -58,15 +61,16 @@ def _matrices(plan: Plan) -> Iterator[tuple[Parameter, np.ndarray | slice, np.nd
             for m in group.members:
                 yield m.parameter, whole, np.arange(m.rows).repeat(m.columns)
         elif isinstance(kind, kinds.Scatter | kinds.Queue):
-            (m,) = group.members
-            yield m.parameter, whole if m.entries is None else m.entries, m.rows
+            m = settled(group, values.of)
+            if m.parameter is not None and len(m.rows):
+                yield m.parameter, whole if m.entries is None else m.entries, m.rows
 
 
 def rounded(plan: Plan, values: PlanValues) -> dict[Parameter, np.ndarray]:
     """The fixed matrices and kernels of ``plan``, rounded."""
     results: dict[Parameter, np.ndarray] = {}
     known = set(plan.circuit.parameters)
-    for p, entries, outputs in _matrices(plan):
+    for p, entries, outputs in _matrices(plan, values):
         if p in known and _worth_it(outputs):
             flat = results.setdefault(p, values.of(p).copy()).reshape(-1)
             levels, scales = _levels(flat[entries], outputs, outputs.max() + 1)

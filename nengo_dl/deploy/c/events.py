@@ -10,7 +10,7 @@ from nengo_dl.deploy.naming import describe_parameter
 from nengo_dl.expr import c
 from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
-from nengo_dl.plan.events import rule_of, sorted_by
+from nengo_dl.plan.events import rule_of, settled, sorted_by
 from nengo_dl.plan.plan import Group
 
 
@@ -74,7 +74,7 @@ def write_scatter(
     kind: kinds.Scatter, group: Group, given: Given, step: StepWriter
 ) -> None:
     """Synapses with no delay."""
-    (synapses,), y = group.members, step.code.zeros(group.outputs["y"])
+    synapses, y = settled(group, step.values.of), step.code.zeros(group.outputs["y"])
     if (
         len(synapses.rows)
         and (scale := _follow_spikes(synapses, given, y, step)) != "1"
@@ -87,12 +87,14 @@ def write_queue(
     kind: kinds.Queue, group: Group, given: Given, step: StepWriter
 ) -> None:
     """Each term is added to the row of the step before the one that it is due in."""
-    code, (synapses,) = step.code, group.members
+    code, synapses = step.code, settled(group, step.values.of)
     length, height = synapses.longest, synapses.height
     y, queue = (code.pointer(group.outputs[name]) for name in ("y", "queue"))
     with _ring(step, length):
         due = f"({queue} + (now + {{delay}} - 1) % {length} * {height})"
-        scale = _follow_spikes(synapses, given, due, step)
+        scale = (
+            _follow_spikes(synapses, given, due, step) if len(synapses.rows) else "1"
+        )
         with code.loop("i", height):
             code.add(f"{y}[i] = {scale} * {queue}[now * {height} + i];")
             code.add(f"{queue}[now * {height} + i] = 0;")

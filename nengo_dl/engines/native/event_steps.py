@@ -12,7 +12,7 @@ from nengo_dl.engines.native.assembler import Assembler, Outlet
 from nengo_dl.engines.native.map_steps import locate
 from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
-from nengo_dl.plan.events import rule_of, sorted_by
+from nengo_dl.plan.events import rule_of, settled, sorted_by
 from nengo_dl.plan.plan import Buffer, Group, LinearMap, Terms
 
 Finish = Callable[[], None]
@@ -86,8 +86,12 @@ def delay(asm: Assembler, group: Group, unsafe: Container[Buffer]) -> Finish:
 
 def _scatter(asm: Assembler, group: Group, y: int, scale: float = 1.0) -> Finish:
     """List a group's spikes now, and give what adds their effects at ``y``."""
-    (synapses,) = group.members
-    height, width, length = synapses.height, synapses.width, max(synapses.longest, 1)
+    synapses = settled(group, asm.value)
+    assert synapses.parameter is not None
+    if not len(synapses.rows):
+        return lambda: None
+    height, width = synapses.height, synapses.width
+    length = synapses.longest if isinstance(group.kind, kinds.Queue) else 1
     spikes = {"spikes": asm.reserve(kernels.list_size(width)), "width": width}
     asm.emit(kernels.find_spikes, x=locate(asm, group.inputs["x"]), **spikes)
 

@@ -49,10 +49,14 @@ def mixed():
         project(b, b, -5e-4, delays=long, synapse=None)
         project(b[::2], a[[3, 60, 9]], delays=0.001)
         project(a, total, synapse=None)
+        project(noise, a[:9], 1e-4, delays=short, max_delay=0.006)
+        project(noise, a[9:20], 1e-4, max_delay=0.002)
         project(a, b, indices=[], plasticity=RULE)
         net.plastic = [
-            project(a, b, delays=short, plasticity=RULE),
-            project(b[5:], a[::3], delays=long, synapse=None, plasticity=RULE),
+            project(a, b, fan_in=14, delays=short, plasticity=RULE),
+            project(
+                b[5:], a[::3], fan_in=6, delays=long, synapse=None, plasticity=RULE
+            ),
             project(noise, b, indices=repeats, synapse=None, plasticity=RULE),
         ]
         reward = nengo.Node(nengo.processes.Piecewise({0: 1.5, 0.05: 0, 0.08: -1}))

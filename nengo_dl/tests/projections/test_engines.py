@@ -26,6 +26,9 @@ def test_a_mixed_network_equals_nengo_spike_for_spike(mixed, engine):
         for _ in range(3):
             sim.run_steps(50)
         assert_same(net, sim.data, expected)
+        for projection in net.connections[:9]:
+            found, built = sim.data[projection].indices, expected[projection].indices
+            np.testing.assert_array_equal(found, built, strict=True)
         for projection in net.plastic:
             weights = sim.data[projection].weights
             assert np.mean(weights != expected[projection].weights) > 0.5

@@ -9,11 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 from keras import ops
+from nengo.exceptions import BuildError
 
 from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels.linear import lower_terms
-from nengo_dl.engines.graph.kernels.packing import Packing
+from nengo_dl.engines.graph.kernels.packing import Packing, Recipe
 from nengo_dl.engines.graph.kernels.selection import Select
 from nengo_dl.engines.graph.kernels.stage import (
     STEP,
@@ -28,6 +29,11 @@ from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
 from nengo_dl.plan.events import rule_of
 from nengo_dl.plan.plan import Group, Terms
+from nengo_dl.projections.operators import TUNED_RANGE
+
+# The bump that gives a delay its gradient has this many widths in the range of delays.
+_BUMPS = 10
+_MOST_TAPS = 2**28
 
 
 class _Ring:
@@ -94,10 +100,55 @@ def _product(
     return lower_terms(terms, height, synapses.width, packing)
 
 
+def _tuned_product(synapses: kinds.Synapses, taps: slice, packing: Packing) -> Select:
+    """
+    The function from ``x`` to what it adds to ``y`` after each of these delays.
+
+    Each weight stands at its rounded delay. The delay gets the gradient that it would
+    have as the centre of a Gaussian bump of weights: Hammouamri and others 2023.
+    """
+    assert synapses.parameter is not None and synapses.timing is not None
+    height, width, longest = synapses.height, synapses.width, synapses.longest
+    if (size := height * width * (longest + 1)) > _MOST_TAPS:
+        raise BuildError(
+            f"Training the delays of {synapses.timing.owner} takes a value for each "
+            f"source, target and step of max_delay, {size:.3g} in all. The limit is "
+            f"{_MOST_TAPS:.3g}. Lower max_delay, or leave it out."
+        )
+    weights, timing = (
+        packing.stack([p]) for p in (synapses.parameter, synapses.timing)
+    )
+    places = packing.table((synapses.columns * height + synapses.rows).astype("int32"))
+    steps = packing.table(np.arange(longest + 1, dtype=packing.dtype))
+
+    def make(sources: Values) -> Tensor:
+        weight = ops.reshape(weights.make(sources), (-1, 1))
+        free = ops.reshape(timing.make(sources), (-1, 1)) * (longest / TUNED_RANGE)
+        # A delay beyond its range keeps its gradient, or it could never come back.
+        delay = ops.stop_gradient(ops.clip(free, 0, longest))
+        chosen = ops.cast(
+            ops.equal(sources[steps], ops.floor(delay + 0.5)), packing.dtype
+        )
+        distance = sources[steps] - delay - (free - ops.stop_gradient(free))
+        bump = ops.softmax(-0.5 * ops.square(distance / max(1, longest / _BUMPS)))
+        each = weight * chosen + ops.stop_gradient(weight) * (
+            bump - ops.stop_gradient(bump)
+        )
+        matrix = ops.segment_sum(each[:, taps], sources[places], width * height)
+        by_delay = ops.swapaxes(ops.reshape(matrix, (width, height, -1)), 1, 2)
+        return ops.reshape(by_delay, (width, -1))
+
+    key = packing.add(Recipe(make, weights.banks | timing.banks))
+    return lambda x, values: ops.matmul(x, values[key])
+
+
 @lower.register
 def _scatter(kind: kinds.Scatter, group: Group, packing: Packing) -> Kernel:
     (synapses,) = group.members
-    product = _product(synapses, synapses.rows, synapses.height, packing)
+    if synapses.timing is None:
+        product = _product(synapses, synapses.rows, synapses.height, packing)
+    else:
+        product = _tuned_product(synapses, slice(0, 1), packing)
     return Kernel(lambda given, values, mode: {"y": product(given["x"], values)})
 
 
@@ -105,8 +156,11 @@ def _scatter(kind: kinds.Scatter, group: Group, packing: Packing) -> Kernel:
 def _queue(kind: kinds.Queue, group: Group, packing: Packing) -> Kernel:
     (synapses,) = group.members
     shape = length, height = synapses.longest, synapses.height
-    rows = (synapses.delays - 1) * height + synapses.rows
-    product = _product(synapses, rows, length * height, packing)
+    if synapses.timing is None:
+        rows = (synapses.delays - 1) * height + synapses.rows
+        product = _product(synapses, rows, length * height, packing)
+    else:
+        product = _tuned_product(synapses, slice(1, None), packing)
     ring = _Ring(length, packing)
 
     def apply(given: Values, values: Values, mode: Mode) -> Values:
