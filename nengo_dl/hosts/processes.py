@@ -14,6 +14,7 @@ from nengo import processes
 from nengo.builder.processes import SimProcess
 
 from nengo_dl._support.checks import is_finite
+from nengo_dl.hosts import noise_kernels
 from nengo_dl.hosts.copies import Running
 from nengo_dl.hosts.streams import Bulk
 from nengo_dl.processes import PoissonInput
@@ -30,36 +31,32 @@ _SYNAPSES = (nengo.LinearFilter, nengo.Lowpass, nengo.Alpha)
 # Fewer steps than this are sooner called one by one.
 _FEWEST = 4
 
-# Up to this many values of state, a filter is sooner scanned than stepped.
-_NARROW = 64
-
 
 def _white_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
-    process, rng = op.process, running.rng
-    if type(process.dist) not in _DISTRIBUTIONS:
+    dist, rng, size = op.process.dist, running.rng, op.output.size
+    if type(dist) not in _DISTRIBUTIONS:
         return None
-    scale = 1 / np.sqrt(dt) if process.scale else 1
-    return lambda times: scale * process.dist.sample(len(times), op.output.size, rng)
+    scale = 1 / np.sqrt(dt) if op.process.scale else 1
+    if type(dist) is not nengo.dists.Gaussian:
+        return lambda times: scale * dist.sample(len(times), size, rng)
+
+    def gaussian(times: np.ndarray) -> np.ndarray:
+        values = noise_kernels.standard_normal(rng, len(times) * size)
+        values *= dist.std
+        values += dist.mean
+        values *= scale
+        return values.reshape(len(times), size)
+
+    return gaussian
 
 
 def _filtered_noise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
     synapse, draw = op.process.synapse, _white_noise(op, running, dt)
-    if draw is None or type(synapse) not in _SYNAPSES:
+    if draw is None or type(synapse) not in _SYNAPSES or list(op.state) != ["X"]:
         return None
-    state = {name: running.signals[signal] for name, signal in op.state.items()}
-    # The powers of a larger system's matrix lose too much precision.
-    if list(state) == ["X"] and 0 < state["X"].size <= _NARROW and len(state["X"]) < 3:
-        system = filter_matrix(synapse, len(state["X"]), dt)
-        return lambda times: _scan(system, state["X"], draw(times))
-    step = synapse.make_step(op.output.shape, op.output.shape, dt, None, state)
-
-    def of_times(times: np.ndarray) -> np.ndarray:
-        values = np.asarray(draw(times), float)
-        for t, row in zip(times, values, strict=True):
-            row[:] = step(t, row)
-        return values
-
-    return of_times
+    X = running.signals[op.state["X"]]
+    matrix = filter_matrix(synapse, len(X), dt)
+    return lambda times: noise_kernels.filtered(matrix, X, draw(times))
 
 
 def filter_matrix(synapse: nengo.LinearFilter, order: int, dt: float) -> np.ndarray:
@@ -68,20 +65,6 @@ def filter_matrix(synapse: nengo.LinearFilter, order: int, dt: float) -> np.ndar
     X = basis[:order].copy()
     y = synapse.make_step(shape, shape, dt, None, {"X": X})(0.0, basis[order])
     return np.vstack([X, y])
-
-
-def _scan(system: np.ndarray, X: np.ndarray, u: np.ndarray) -> np.ndarray:
-    """Filter (steps, size) values, by doubling the reach of each state's past."""
-    A, B, C, D = system[:-1, :-1], system[:-1, -1:], system[-1, :-1], system[-1, -1]
-    size = u.shape[1]
-    states = np.hstack([X, B * u.ravel()])
-    reach = size
-    while reach < states.shape[1]:
-        earlier = states[:, :-reach]
-        states[:, reach:] += A * earlier if len(A) == 1 else A @ earlier
-        A, reach = A @ A, 2 * reach
-    X[...] = states[:, -size:]
-    return (C @ states[:, :-size]).reshape(u.shape) + D * u
 
 
 def _table(rows: np.ndarray, index: OfTimes) -> OfTimes | None:
