@@ -113,6 +113,10 @@ class Assembler:
         #: Synapses that add to a filter, and what that leaves of the filter's inputs.
         self.outlets: dict[kinds.Synapses, Outlet] = {}
         self.inputs: dict[Group, Mapping[str, LinearMap]] = {}
+        #: By their one reader, the filters that then only decay; and those whose decay
+        #: that reader has taken over.
+        self.idle: dict[Group, Group] = {}
+        self.faded: set[Group] = set()
         #: The work of groups that waits until the updates are done.
         self.postponed: dict[Group, Callable[[], None]] = {}
         #: The arguments that the groups of one plastic projection have in common.

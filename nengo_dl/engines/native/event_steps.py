@@ -1,7 +1,7 @@
 """Instructions for delays, projections and their plasticity."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from nengo_dl.engines.native import event_kernels as kernels
 from nengo_dl.engines.native import flow_kernels
 from nengo_dl.engines.native.assembler import Assembler, Outlet
-from nengo_dl.engines.native.map_steps import locate
+from nengo_dl.engines.native.map_steps import Strand, locate
 from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
 from nengo_dl.plan.events import rule_of, settled, sorted_by
@@ -40,6 +40,37 @@ def arrange(asm: Assembler) -> None:
             u = asm.inputs.get(reader, reader.inputs)["u"]
             rest = tuple(other for other in u.terms if other is not terms)
             asm.inputs[reader] = {"u": LinearMap(u.size, rest)}
+    # A step that Python breaks off is taken back, which needs the updates untouched.
+    if not any(isinstance(group.kind, kinds.Host) for group in plan.groups):
+        for group, inputs in asm.inputs.items():
+            if not inputs["u"].terms and len(found := readers[group.outputs["y"]]) == 1:
+                reader = found[0][0]
+                if reader is not None and isinstance(reader.kind, kinds.Neurons):
+                    asm.idle[reader] = group
+
+
+def take_decays(
+    asm: Assembler, reader: Group, read: Sequence[Strand]
+) -> dict[int, float]:
+    """
+    By offset, the decay of idle filters, if neurons read each of them whole and once.
+
+    The neurons' kernel must then apply it, which saves a pass over the filters' state.
+    """
+    if (group := asm.idle.get(reader)) is None:
+        return {}
+    size, y = reader.outputs["output"].size, group.outputs["y"]
+    offsets = range(asm.offset(y), asm.offset(y) + y.size, size)
+    counts = [sum(strand.offset == at for strand in read) for at in offsets]
+    inside = sum(offsets.start <= strand.offset < offsets.stop for strand in read)
+    if (
+        any(s.size != size for s in group.members)
+        or set(counts) != {1}
+        or inside != len(counts)
+    ):
+        return {}
+    asm.faded.add(group)
+    return {at: s.C[0] for at, s in zip(offsets, group.members, strict=True)}
 
 
 def _outlet(asm: Assembler, reader: Group, terms: Terms) -> Outlet | None:

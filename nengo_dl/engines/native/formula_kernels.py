@@ -23,12 +23,15 @@ class Form:
     the results in ``stored`` are written. The arguments are each variable's offset as
     ``"old <name>"``, each result's as ``"new <name>"``, and each constant's address.
     Arrays that are ``distant`` do not fit in the cache, and are fetched ahead.
+    A variable in ``fading`` is read, and then multiplied in place by the constant at
+    ``"fade <name>"``. Other values follow it at once, after ``"size"`` elements.
     """
 
     formula: Formula
     each: frozenset[str]
     stored: frozenset[str]
     distant: bool
+    fading: tuple[str, ...] = ()
 
 
 class _Body:
@@ -41,6 +44,7 @@ class _Body:
             for name in form.formula.constants
             if name not in form.each
         }
+        self.fades = {name: f.constants(f"fade {name}")[0] for name in form.fading}
         if UNIFORM in form.formula.variables:
             seed, step, row = (f.context[field].to(I32) for field in (SEED, STEP, ROW))
             self.key = mix(mix(mix(seed) + step) + row)
@@ -50,6 +54,16 @@ class _Body:
         if self.form.distant:
             (place + _AHEAD).prefetch()
         return place
+
+    def _fade(self, i: Value, given: Mapping[str, Value]) -> None:
+        f, size = self.f, self.f.integer("size")
+        with f.when(i + f.lanes <= size):
+            for name, factor in self.fades.items():
+                f.memory(f"old {name}").store(i, given[name] * factor)
+        with f.when(i + f.lanes > size, rare=True):
+            for j in f.range(i, size):
+                for name, factor in self.fades.items():
+                    f.memory(f"old {name}")[j] *= factor
 
     def __call__(
         self, i: Value, known: Mapping[str, Value], elsewhere: Mapping[str, Pointer]
@@ -69,6 +83,8 @@ class _Body:
                 given[name] = (bits.to(f.real) + 0.5) * 2.0**-23
             elif name not in known:
                 given[name] = place(f"old {name}").load(0)
+        if self.fades:
+            self._fade(i, given)
         results = render(f, formula, self.shared | given | dict(known), f.vector)
         for name in sorted(self.form.stored):
             place(f"new {name}").store(0, results[name])

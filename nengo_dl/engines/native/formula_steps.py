@@ -9,6 +9,7 @@ import numpy as np
 from nengo_dl import expr
 from nengo_dl.engines.native import formula_kernels as kernels
 from nengo_dl.engines.native.assembler import Assembler, Fusion
+from nengo_dl.engines.native.event_steps import take_decays
 from nengo_dl.engines.native.map_steps import (
     accumulate,
     constant_part,
@@ -43,6 +44,8 @@ def prepare(
     asm: Assembler, group: Group, unsafe: Container[Buffer]
 ) -> Callable[[], None]:
     """Find a group's inputs, and give the function that adds its own work."""
+    if group in asm.faded:
+        return lambda: None
     dynamics, fusion = elementwise.dynamics_of(group), asm.fusions.get(group)
     assert dynamics is not None
     constants = elementwise.constants_of(group, asm.value)
@@ -50,6 +53,7 @@ def prepare(
     summands: dict[str, list[Expr]] = {name: [] for name in group.inputs}
     # For some of the kernel's arguments, the elements for which they matter.
     used = {f"new {kernels.OUTPUT}": fusion.read} if fusion else {}
+    fades: dict[str, float] = {}
     # The kernel itself sums what it can of an input, which saves passes over it.
     inputs = fusion.inputs if fusion else asm.inputs.get(group, group.inputs)
     for name, value in inputs.items():
@@ -58,9 +62,12 @@ def prepare(
         changing = variable_part(value)
         if group not in asm.currents:
             whole, changing = strands(asm, changing, unsafe)
+            decays = take_decays(asm, group, whole)
             for i, strand in enumerate(whole):
                 part, factor = f"{name} {i}", f"{name} factor {i}"
                 places[part], summand = strand.offset, expr.variable(part)
+                if strand.offset in decays:
+                    fades[part] = decays[strand.offset]
                 if (strand.coefficients != 1).any():
                     constants[factor] = elementwise.compact(strand.coefficients)
                     summand *= expr.constant(factor)
@@ -85,7 +92,7 @@ def prepare(
     formula = _with_inputs(formula, Formula(sums))
     unread = fusion is not None and not fusion.read.any()
     stored = set(formula) - ({kernels.OUTPUT} if unread else set())
-    bound = _bind(asm, group, formula, constants, places, frozenset(stored))
+    bound = _bind(asm, group, formula, constants, places, frozenset(stored), fades)
     size = summary.size(group)
     if fusion:
         return lambda: _emit_fused(asm, bound, fusion, size, used)
@@ -105,6 +112,7 @@ def _bind(
     constants: Mapping[str, np.ndarray],
     places: Mapping[str, int],
     stored: frozenset[str],
+    fades: Mapping[str, float],
 ) -> _Bound:
     ahead, formula = passes.split_constants(formula)
     values = {k: elementwise.compact(x) for k, x in evaluate(ahead, constants).items()}
@@ -118,9 +126,11 @@ def _bind(
     if noise.UNIFORM in formula.variables:
         streams = elementwise.streams_of(group).astype(np.uint32)
         arguments["streams"] = asm.constant(noise.mix(streams), np.uint32)
+    arguments |= {f"fade {name}": asm.constant([x]) for name, x in fades.items()}
+    arguments["size"] = summary.size(group)
     each = frozenset(name for name, x in values.items() if x.ndim)
     distant = summary.size(group) > _BEYOND_THE_CACHE
-    return _Bound(kernels.Form(formula, each, stored, distant), arguments)
+    return _Bound(kernels.Form(formula, each, stored, distant, tuple(fades)), arguments)
 
 
 def _emit(asm: Assembler, bound: _Bound, size: int) -> None:

@@ -55,6 +55,18 @@ def test_a_large_sparse_transform_of_spikes_equals_nengo(engine, equal, rng):
         assert "Delay" in str(sim.explain())
 
 
+@pytest.mark.parametrize("size", [64, 43])
+def test_filters_that_only_neurons_read_decay_once_in_each_step(size):
+    with nengo.Network(seed=0) as net:
+        cells = networks.pool(size).neurons
+        for weight, tau in ((3e-4, 0.005), (-5e-4, 0.01)):
+            nengo_dl.Projection(cells, cells, fan_in=9, weights=weight, synapse=tau)
+        nengo.Probe(cells, "voltage")
+    with simulator(net, engine="native") as sim:
+        sim.run_steps(80)
+    assert_same(net, sim.data, reference(net, 80))
+
+
 @pytest.mark.parametrize("delays", [0, nengo.dists.Uniform(0, 0.003)])
 def test_targets_beyond_16_bits_get_their_spikes(delays):
     with nengo.Network(seed=0) as net:
