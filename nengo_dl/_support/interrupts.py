@@ -50,6 +50,7 @@ class Interrupts:
         self._timer: threading.Timer | None = None
 
     def __enter__(self) -> "Interrupts":
+        self._handlers = {}
         for number in _HELD:
             if callable(handler := getsignal(number)):
                 try:
@@ -60,14 +61,12 @@ class Interrupts:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        try:
-            while self.waiting:
-                self.deliver()
-        finally:
-            while self._handlers:
-                number, handler = self._handlers.popitem()
-                if (newer := signal(number, handler)) != self._hold:
-                    signal(number, newer)  # A node has set its own.
+        # Delivering comes last, so that no signal can be left waiting.
+        for number, handler in reversed(self._handlers.items()):
+            if (newer := signal(number, handler)) != self._hold:
+                signal(number, newer)  # A node has set its own.
+        if self.waiting:
+            self.deliver()
 
     def _hold(self, number: int, frame: FrameType | None) -> None:
         repeated = number in self.waiting
@@ -83,6 +82,9 @@ class Interrupts:
         timer, self._timer = self._timer, None
         if timer is not None:
             timer.cancel()
-        while self.waiting:
+        if self.waiting:
             number, frame = self.waiting.popitem()
-            self._handlers[number](number, frame)
+            try:
+                self._handlers[number](number, frame)
+            finally:
+                self.deliver()

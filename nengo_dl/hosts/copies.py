@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
 from nengo.builder import Operator, Signal
@@ -11,6 +11,7 @@ from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 from nengo.builder.signal import SignalDict
 from nengo.utils.numpy import maxint
+from numpy.typing import ArrayLike
 
 from nengo_dl._support.arrays import read_only
 from nengo_dl.hosts import faults
@@ -26,7 +27,7 @@ class Running:
     ``prepared`` has the values that ``make_step`` put into what the operator writes.
     """
 
-    step: Callable[..., Any]
+    step: Callable[..., ArrayLike]
     rng: np.random.RandomState
     signals: SignalDict
     prepared: Mapping[Signal, np.ndarray]
@@ -35,7 +36,7 @@ class Running:
 class RowPosition(TypedDict):
     """How far the copies have come. Pickled simulators hold this."""
 
-    generators: list[Any]
+    generators: list[tuple[object, ...]]
     values: list[np.ndarray]
 
 
@@ -139,6 +140,9 @@ class Copies:
                 step = self._own_generators(op).make_step(seen, dt, rng)
             except ValueError as error:
                 faults.explain_locked(op, error)
+                raise
+            except KeyError as error:
+                faults.explain_undeclared(op, error)
                 raise
         prepared = {
             signal: signals[signal].copy()

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from nengo.builder import Operator
-from nengo.exceptions import SimulationError
+from nengo.builder import Operator, Signal
+from nengo.exceptions import BuildError, SimulationError
 
 from nengo_dl._support.checks import has_masked
 
@@ -72,4 +72,13 @@ def explain_locked(op: Operator, error: ValueError) -> None:
             f"{op} changes a signal in place that it lists only in its `reads`, so the "
             "rest of the network would not see the change. List that signal in its "
             "`updates` instead, or work on a copy."
+        ) from error
+
+
+def explain_undeclared(op: Operator, error: KeyError) -> None:
+    """Raise advice if ``error`` came of using a signal that ``op`` does not list."""
+    if error.args and isinstance(signal := error.args[0], Signal):
+        raise BuildError(
+            f"{op} uses {signal}, which is in none of its `reads`, `sets`, `incs` and "
+            "`updates`, so nothing says when in a step it runs. List the signal."
         ) from error

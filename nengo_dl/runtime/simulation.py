@@ -114,6 +114,9 @@ class Simulation:
         try:
             self.settle()
         finally:
+            # Whoever still holds the Keras model keeps the old store, and its values.
+            self.store.on_demand = lambda: None
+            self.store.lend()
             self.store, self._graph, self.trainer = self.store.detached(), None, None
             self.catch_up = lambda: None
             self.signals = Signals(

@@ -113,8 +113,9 @@ class Stepper:
                     with tracker:
                         self._run(n_steps, arrays, tracker)
             finally:
-                self._engine.hand_back()
                 self.running, self._hosts.live = None, frozenset()
+                self._hosts.between_calls = None
+                self._engine.hand_back()
                 if self.recording.by_call:
                     self._collect()
                     self.recording.end_call()
@@ -262,8 +263,10 @@ class Stepper:
             first, last = self._collected + 1, self._engine.step
             if last >= first:
                 rows = slice(first - 1 - self._before, last - self._before)
-                self.recording.append([r[:, rows] for r in self._window.records], first)
-                self._collected = last
+                values = [record[:, rows] for record in self._window.records]
+                with Interrupts():
+                    self.recording.append(values, first)
+                    self._collected = last
 
 
 def _checked(

@@ -192,13 +192,12 @@ class Store:
             self.lend()
 
     def detached(self) -> "Store":
-        """A copy with no ties to variables or engines. The variables keep this one."""
+        """A copy with no ties to variables or engines."""
         other, now = copy.copy(self), self.snapshot()
         other._banks = tuple(map(self._bank, range(len(self._banks))))
         other._step, other._state = now.step, now.state
         other._unread, other._variables, other._lent = dict(self._unread), None, False
-        self.on_demand = other.on_demand = lambda: None
-        self.lend()
+        other.on_demand = lambda: None
         return other
 
     # State

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import cycle
 
 import numpy as np
 from nengo.builder import Operator
@@ -87,6 +88,24 @@ class _Visit:
     call: BoundCall
 
 
+class _Trail:
+    """
+    The way back to the start of a step in which Python raises.
+
+    Copying large state would cost more than the step. So it is copied once in
+    ``period`` steps, and the rest is taken again on what Python answered.
+    """
+
+    def __init__(self, program: Program, state_size: int) -> None:
+        writes = [w for s in program.segments for host in s.hosts for w in host.writes]
+        self.places = np.r_[(slice(0), *writes)].astype(np.intp)
+        self.period = min(max(state_size // (8 * len(self.places) + 1000), 1), 100)
+        self.state = program.memory[:, : state_size * (len(program.segments) > 1)]
+        self.copy = np.empty_like(self.state)
+        shape = self.period - 1, len(self.state), len(self.places)
+        self.answers = list(np.empty(shape, self.state.dtype))
+
+
 class Machine:
     """
     An ``Engine`` on the CPU, in whose memory the store keeps the state.
@@ -151,15 +170,7 @@ class Machine:
         self._routines = self._segments + self._shares
         dtype, helpers = program.memory.dtype.name, program.width - 1
         self._crew = Crew(helpers, dtype) if helpers else None
-        # Updates come after all of Python's calls, so a fault finds them untouched.
-        early = [b for group in plan.groups for b in group.outputs.values()]
-        places = [(layout.offsets[b], b.size) for b in early if b in layout.offsets]
-        start = min((at for at, _ in places), default=0)
-        stop = max((at + size for at, size in places), default=0)
-        self._exposed = program.memory[
-            :, start : stop if self._hosts.roster.in_loop else 0
-        ]
-        self._backup = self._exposed.copy()
+        self._trail = _Trail(program, layout.size)
         self._bind()
 
     def _bind(self) -> None:
@@ -232,18 +243,23 @@ class Machine:
 
     def _step_by_step(self, n_steps: int) -> None:
         halt, journal = self._hosts.halt, self._hosts.journal
-        exposed, backup = self._exposed, self._backup
+        trail, memory = self._trail, self._program.memory
+        last = trail.period - 1
         watched = self._hosts.between_calls is not None
-        for step in range(self.step + 1, self.step + n_steps + 1):
+        steps = range(self.step + 1, self.step + n_steps + 1)
+        for step, since in zip(steps, cycle(range(trail.period))):
             careful = self._unsure or watched or step % 256 == 2
             work = self._carefully if careful else self._quickly
-            backup[...] = exposed
+            if not since:
+                trail.copy[...] = trail.state
             try:
                 for action in work:
                     action(step)
             except BaseException:
-                self._undo(step, work.index(action))
+                self._undo(step, work.index(action), since)
                 raise
+            if since < last:
+                memory.take(trail.places, 1, trail.answers[since], "clip")
             self.step = step
             if careful:
                 replayed = bool(journal.answers)
@@ -265,11 +281,16 @@ class Machine:
         if hosts.between_calls is not None:
             hosts.between_calls()
 
-    def _undo(self, step: int, n_done: int) -> None:
+    def _undo(self, step: int, n_done: int, since: int) -> None:
         """Take back the start of a step. What Python said is still in memory."""
         for task in self._tasks[:n_done]:
             if isinstance(task, _Visit):
                 journal = self._hosts.journal
                 journal.remember(task.operator, step, task.inputs, task.outputs)
-        self._exposed[...] = self._backup
+        trail = self._trail
+        trail.state[...] = trail.copy
+        for earlier, answers in enumerate(trail.answers[:since], step - since):
+            self._program.memory[:, trail.places] = answers
+            for routine in self._segments:
+                routine.run(earlier)
         self._unsure = True

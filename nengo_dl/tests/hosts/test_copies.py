@@ -4,7 +4,7 @@ import nengo
 import numpy as np
 import pytest
 from nengo.builder import Builder, Operator, Signal
-from nengo.exceptions import NengoException, SimulationError
+from nengo.exceptions import BuildError, NengoException, SimulationError
 
 import nengo_dl
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
@@ -184,3 +184,16 @@ def test_a_noise_process_hears_from_the_node_that_closes_its_loop():
         return net
 
     assert_equals_nengo(make)
+
+
+def test_an_operator_that_uses_a_signal_without_listing_it_is_told_so():
+    class Peeking(Doubling):
+        def __init__(self, x, y):
+            super().__init__(x, y)
+            self.x, self.reads = x, []
+
+        def make_step(self, signals, dt, rng):
+            return signals[self.x].copy
+
+    with pytest.raises(BuildError, match="in none of its `reads`"):
+        nengo_dl.Simulator(through(Custom(Peeking)))

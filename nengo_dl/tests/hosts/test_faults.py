@@ -1,7 +1,9 @@
 """After a fault, a simulator stands at a whole step and goes on as if unharmed."""
 
 import copy
+import os
 import signal
+import threading
 
 import nengo
 import numpy as np
@@ -179,3 +181,44 @@ def test_a_copy_made_after_a_fault_goes_on_with_the_same_noise():
         with copy.deepcopy(sim) as other:
             other.run_steps(77)
     assert_matches(other.data[other.model.probes[0]], reference(net, 80)[probe], 1e-9)
+
+
+@pytest.mark.parametrize("step", [1, 2, 17, 40])
+def test_large_learned_state_goes_back_to_the_step_before_a_fault(step):
+    def learning(fault):
+        net, probe, calls = faulty(fault, step, closed_loop=True)
+        with net:
+            many = nengo.Ensemble(1000, 1, n_eval_points=50)
+            nengo.Connection(net.nodes[0], many, synapse=None)
+            nengo.Connection(
+                many.neurons,
+                net.ensembles[0].neurons,
+                transform=np.zeros((20, 1000)),
+                learning_rule_type=nengo.BCM(1e-9),
+            )
+        return net, probe, calls
+
+    net, probe, calls = learning(broken)
+    with nengo_dl.Simulator(net, dtype="float64", minibatch_size=1) as sim:
+        with pytest.raises(BrokenError):
+            sim.run_steps(60)
+        assert sim._stepper._engine._trail.period > 17
+        sim.run_steps(60 - sim.n_steps)
+    sound, sound_probe, _ = learning(None)
+    assert_matches(sim.data[probe][0], reference(sound, 60)[sound_probe], 1e-9)
+    assert calls == list(range(1, 61))
+
+
+def test_ctrl_c_in_a_loop_of_single_steps_arrives_once_and_at_once():
+    net, probe, _ = faulty(None, None, closed_loop=False)
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        sim.step()
+        for _ in range(30):
+            timer = threading.Timer(0.001, os.kill, (os.getpid(), signal.SIGINT))
+            with pytest.raises(KeyboardInterrupt):
+                timer.start()
+                while True:
+                    sim.step()
+                    sim.data[probe]
+            assert not sim._stepper._interrupts.waiting
+            assert sim.n_steps == len(sim.data[probe])
