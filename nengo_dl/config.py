@@ -160,7 +160,8 @@ def configure_settings(**kwargs: Any) -> None:
     inference_only : bool
         If True, nothing can be trained.
     lif_smoothing : float or None
-        In training, ``LIF`` acts as ``SoftLIFRate`` with this ``sigma``.
+        In training, LIF neurons, as spikes or as rates, act as ``SoftLIFRate`` with
+        this ``sigma``.
     learning_phase : bool or None
         Forces training (True) or inference (False) behaviour in every method.
     dtype : str
@@ -170,7 +171,8 @@ def configure_settings(**kwargs: Any) -> None:
     surrogate : bool or callable
         If True, train on spikes instead of rates, with a surrogate gradient. A
         function in ``keras.ops`` gives your own: the derivative of a spike with
-        respect to ``x``, the voltage less the threshold.
+        respect to ``x``, the voltage less the threshold. The default is True only
+        in a network that holds a layer of ``nengo_dl.networks``.
     checkpoint_steps : int, False or None
         Training keeps the state once in this many steps, and recomputes the rest. None
         chooses by the length of the sequence, and False never recomputes.
@@ -238,9 +240,16 @@ def get_setting(model: Any, setting: str, default: Any = None, obj: Any = None) 
     return getattr(params[cls] if own is None else own, setting)
 
 
+def layers_in(network: nengo.Network | None) -> list[nengo.Ensemble]:
+    """The ensembles of the spiking layers from ``nengo_dl.networks``."""
+    networks = [] if network is None else [network, *network.all_networks]
+    return [net.ensemble for net in networks if getattr(net, "is_spiking_layer", False)]
+
+
 def read_settings(network: nengo.Network | None, dtype: Any = None) -> Settings:
     """The settings of ``network``, with ``dtype`` in place of its own if given."""
     values = {f.name: get_setting(network, f.name, f.default) for f in fields(Settings)}
+    values["surrogate"] = get_setting(network, "surrogate", bool(layers_in(network)))
     _warn_of_subnetworks(network, values)
     if dtype is not None:
         values["dtype"] = _dtype("Simulator.dtype", dtype)

@@ -695,6 +695,28 @@ class Simulator:
         with self._trainer("evaluate") as trainer:
             return trainer.evaluate(x, y, n_steps, stateful, **kwargs)  # type: ignore[arg-type]
 
+    def calibrate(
+        self, x: Data = None, n_steps: int | None = None, *, rate: float = 20.0
+    ) -> dict[nengo.Ensemble, float]:
+        """
+        Scale the weights into each spiking layer, so that it fires at a healthy rate.
+
+        It gives each layer's mean rate in Hz, and changes nothing if one cannot be set.
+        Layers are those of ``nengo_dl.networks`` or, in a network with none, the
+        spiking ensembles with weights into their neurons. Recurrent weights are kept.
+
+        Parameters
+        ----------
+        x, n_steps
+            Sample data, as for ``predict``. About 64 examples are used.
+        rate
+            The mean rate that is wanted, in Hz.
+        """
+        from nengo_dl.training import firing
+
+        with self._changing("calibrate") as simulation:
+            return firing.calibrate(simulation, x, n_steps, rate)
+
     def check_gradients(
         self,
         inputs: Arrays = None,

@@ -15,6 +15,7 @@ from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.barriers import warn_of_barriers
 from nengo_dl.training.examples import Examples
+from nengo_dl.training.firing import FiringWatch
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.steps import MinibatchStep
 
@@ -30,7 +31,9 @@ class Advisor:
         simulation: Simulation,
         step: MinibatchStep,
         callbacks: Sequence[keras.callbacks.Callback],
+        watch: FiringWatch,
     ) -> None:
+        self._watch = watch
         self.simulation, self.step, self.model = simulation, step, step.model
         self.method = f"Simulator.{step.method}"
         self.outputs = {port.name: port for port in simulation.circuit.outputs}
@@ -50,6 +53,8 @@ class Advisor:
         """Check a minibatch."""
         if not self._all_checked:
             self.check_values(examples)
+        if self.step.trains:
+            self._watch.see(examples)
         if not self._advised:
             self._advised = True
             self._advise(examples)

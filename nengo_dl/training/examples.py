@@ -70,7 +70,11 @@ def with_targets(
     """``examples`` with their targets and sample weights."""
     probes = simulation.circuit.outputs
     given = feeds.by_port(y, probes, ports.PROBE, f"{method}.y", read=open_array)
-    targets = {port.name: target for port, target in given.items()}
+    targets = {
+        # One number for each example, such as a label, stands for all of its steps.
+        port.name: np.reshape(y, (-1, 1, 1)) if len(y.shape) == 1 else y
+        for port, y in given.items()
+    }
     if targets and not examples.inputs:  # nothing else says how many examples there are
         shape = next(iter(targets.values())).shape
         examples = replace(examples, count=shape[0] if shape else 1)
@@ -93,13 +97,10 @@ def _check_target(
 ) -> None:
     if len(target.shape) >= 3 and len(target) == examples.count > 0:
         return
-    hints = {
-        1: " For class labels, use y[:, None, None].",
-        2: " Add a time axis: y[:, None, :].",
-    }
+    hint = " Add a time axis: y[:, None, :]." * (len(target.shape) == 2)
     raise ValidationError(
         f"targets for probe {name!r} must have shape ({examples.count}, steps, size), "
-        f"one for each example, got {target.shape}.{hints.get(len(target.shape), '')}",
+        f"or ({examples.count},) for labels, got {target.shape}.{hint}",
         attr=argument,
     )
 

@@ -99,8 +99,8 @@ class SimulatorModel(GraphModel):
         """As in Keras. A list has one entry per probe, and a dict goes by name."""
         kwargs.update(zip(_BY_PROBE, args, strict=False))
         given = {key: kwargs.pop(key, None) for key in _BY_PROBE}
-        probes = self.graph.plan.circuit.outputs
-        objective = Objective(probes, self.graph.dtype, self.replicated, **given)
+        circuit = self.graph.plan.circuit
+        objective = Objective(circuit, self.graph.dtype, self.replicated, **given)
         asked = kwargs.pop("jit_compile", "auto")
         best = self.graph.compile_outside and not kwargs.get("run_eagerly")
         jit = best if asked in ("auto", None) else bool(asked)

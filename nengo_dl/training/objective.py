@@ -11,7 +11,7 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl._support.messages import listing, warn
 from nengo_dl.engines.graph.backends import Tensor, Values
-from nengo_dl.plan.circuit import Output
+from nengo_dl.plan.circuit import Circuit, Output
 from nengo_dl.plan.names import unused_name
 from nengo_dl.training.examples import by_name, summing_dtype
 from nengo_dl.training.scores import ProbeLoss, ProbeMetric
@@ -60,10 +60,8 @@ class Objective:
     With ``copy``, ``Metric`` objects are made afresh, in the current device strategy.
     """
 
-    def __init__(
-        self, probes: Sequence[Output], dtype: str, copy: bool, **given: Any
-    ) -> None:
-        self.dtype = summing_dtype(dtype)
+    def __init__(self, circuit: Circuit, dtype: str, copy: bool, **given: Any) -> None:
+        self.dtype, probes = summing_dtype(dtype), circuit.outputs
         named = {key: _by_probe(value, probes, key) for key, value in given.items()}
         #: The arguments, with names in place of probes.
         self.given = {
@@ -71,6 +69,11 @@ class Objective:
             for key, value in given.items()
         }
         weights = {n: _loss_weight(n, w) for n, w in named["loss_weights"].items()}
+        for port in probes:
+            if hasattr(loss := named["loss"].get(port.name), "for_probe"):
+                named["loss"] = named["loss"] | {
+                    port.name: loss.for_probe(port.owner, circuit.dt)
+                }
         self.losses = {
             name: ProbeLoss(name, loss, weights.get(name, 1.0), self.dtype)
             for name, loss in named["loss"].items()
@@ -93,6 +96,9 @@ class Objective:
         return isinstance(self.given[argument], Mapping | list | tuple)
 
     def _add_metric(self, probe: str, given: Any, weighted: bool, copy: bool) -> None:
+        loss = self.losses[probe].function if probe in self.losses else None
+        if given in ("accuracy", "acc") and hasattr(loss, "takes_labels"):
+            given = loss.accuracy(given)
         used = any(given is other.tracker for other in self.metrics.values())
         metric = ProbeMetric(probe, given, weighted, self.dtype, copy or used)
         taken = {*self.metrics, *(f"{name}_loss" for name in self.losses)}

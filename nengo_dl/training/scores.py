@@ -71,11 +71,21 @@ def _has_terms(function: object) -> bool:
     return _is_ours(function) and hasattr(function, "terms")
 
 
+def _pools(function: object) -> bool:
+    """Whether it is one of ours that has a value per example, and takes a mask."""
+    return _is_ours(function) and hasattr(function, "mask_and_weight")
+
+
 def _is_stock(function: Any) -> bool:
-    """Whether it is Keras' or ours, and so compares each step with its target."""
+    """Whether it is Keras' or ours, so that we know how it treats its targets."""
     source = getattr(function, "func", function)
     module = getattr(source, "__module__", None) or ""
-    return module.startswith("keras.") or source is _by_shape or _has_terms(source)
+    return (
+        module.startswith("keras.")
+        or source is _by_shape
+        or _has_terms(source)
+        or _pools(source)
+    )
 
 
 def _aligned(values: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -175,7 +185,11 @@ class Score:
         return _aligned(values, weight)
 
     def _target(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        if not self.stock or len(y_true.shape) != len(y_pred.shape):
+        if (
+            not self.stock
+            or _pools(self.function)
+            or len(y_true.shape) != len(y_pred.shape)
+        ):
             return y_true
         if y_pred.shape[-1] == 1 < y_true.shape[-1]:
             raise ValueError("The targets have more dimensions than the probe.")
@@ -183,10 +197,12 @@ class Score:
             return ops.repeat(y_true, ops.shape(y_pred)[1], axis=1)
         return y_true
 
-    def values(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+    def values(self, y_true: Tensor, y_pred: Tensor, mask: Tensor = None) -> Tensor:
         """The function's result, before any mean or sum that Keras would take."""
         function = self.function
-        if type(function).__call__ is keras.losses.Loss.__call__ or (
+        if _pools(function):
+            function = functools.partial(function.masked, mask=mask)
+        elif type(function).__call__ is keras.losses.Loss.__call__ or (
             isinstance(function, keras.losses.Loss) and _is_ours(function)
         ):
             # Its own reduction would work in its own dtype, and on one replica's rows.
@@ -201,8 +217,21 @@ class Score:
     def check_labels(self, targets: np.ndarray, classes: int) -> None:
         """Refuse labels that name no class, which compiled code turns into NaN."""
         name = _name(self.function).lower()
-        if not (self.stock and name.startswith("sparse_categorical_crossentropy")):
+        pooled = self.stock and hasattr(self.function, "takes_labels")
+        if not (
+            pooled or self.stock and name.startswith("sparse_categorical_crossentropy")
+        ):
             return
+        if pooled and (
+            (targets != targets[:, :1]).any()
+            or targets.shape[-1] == 1
+            and (targets % 1).any()
+        ):
+            raise ValidationError(
+                f"{self.name} on probe {self.probe!r} takes one whole-number label for "
+                "each example, got fractions, or labels that change from step to step.",
+                attr="y",
+            )
         config: Any = getattr(self.function, "get_config", dict)()
         outside = (targets < 0) | (targets >= classes)
         wrong = targets[outside & (targets != config.get("ignore_class"))]
@@ -222,8 +251,10 @@ class ProbeLoss(Score):
     ) -> None:
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
-        self.needs_finite = self.stock and not _has_terms(function)
         self.ignores_target = getattr(function, "ignores_target", False)
+        self.needs_finite = self.stock and not (
+            _has_terms(function) or self.ignores_target
+        )
         if _has_terms(function):
             self.function = function.terms
         self.weight = weight
@@ -232,7 +263,7 @@ class ProbeLoss(Score):
 
     def warn_of_misfit(self, targets: np.ndarray, shape: tuple[int, ...]) -> None:
         """Warn of targets that Keras' losses take for outputs of ``shape``, in vain."""
-        if not self.stock:
+        if not self.stock or _pools(self.function):
             return
         by_shape = getattr(self.function, "func", None) is _by_shape
         by_label = by_shape or "sparse" in _name(self.function).lower()
@@ -259,7 +290,12 @@ class ProbeLoss(Score):
         ``y_true`` and the sample ``weight`` are the whole minibatch's, and ``y_pred``
         has only those rows. Either of the first two may be None.
         """
-        values = self.values(y_pred if y_true is None else y_true[rows], y_pred)
+        mask = None
+        if _pools(self.function):
+            mask, weight = self.function.mask_and_weight(weight)
+            weight = weight if weight is None else ops.cast(weight, self.dtype)
+        targets = y_pred if y_true is None else y_true[rows]
+        values = self.values(targets, y_pred, mask if mask is None else mask[rows])
         if weight is not None:
             single = len(values.shape) == 0
             values, spread = self._weighted(values, weight[rows])
@@ -294,6 +330,13 @@ class ProbeMetric(Score):
 
     def update(self, y_true: Tensor, y_pred: Tensor, weight: Tensor) -> None:
         """Count these examples."""
+        if _pools(self.function):  # Padding never counts, even with no weights.
+            weight = (
+                weight if self.weighted else self.function.mask_and_weight(weight)[0]
+            )
+            update = functools.partial(self.tracker.update_state, sample_weight=weight)
+            self.apply(update, y_true, y_pred)
+            return
         weight = weight if self.weighted else None
         if self.tracker is self.function:
             self.apply(functools.partial(self._update_object, weight), y_true, y_pred)

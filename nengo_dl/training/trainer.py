@@ -18,6 +18,7 @@ from nengo_dl.training.arguments import Arrays, Callbacks, Data
 from nengo_dl.training.callbacks import callbacks_for, set_directions
 from nengo_dl.training.epochs import Epochs, evaluate, run_epochs
 from nengo_dl.training.examples import Examples
+from nengo_dl.training.firing import FiringWatch
 from nengo_dl.training.gradient_check import Jacobians, check_gradients
 from nengo_dl.training.optimizers import around_swaps
 from nengo_dl.training.passes import DataPass, Logs, events_for
@@ -33,6 +34,7 @@ class Trainer:
     def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         self._workspace = Workspace(simulation)
+        self._watch = FiringWatch(simulation)
         self.keras_model = self._workspace.model
         #: Whether this process writes files, which other workers of a cluster do not.
         self.chief = self._workspace.replicas.chief
@@ -230,7 +232,7 @@ class Trainer:
     ) -> Iterator[DataPass]:
         """``replay``, the argument that does without it, keeps a generator's items."""
         simulation = self.simulation
-        advisor = advice.Advisor(simulation, step, hooks)
+        advisor = advice.Advisor(simulation, step, hooks, self._watch)
         if isinstance(data, Examples):
             advisor.check_all(data)  # before anything changes
             data = sources.from_arrays(
