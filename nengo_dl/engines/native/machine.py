@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import cycle
 
 import numpy as np
 from nengo.builder import Operator
@@ -102,6 +101,8 @@ class _Trail:
         self.period = min(max(state_size // (8 * len(self.places) + 1000), 1), 100)
         self.state = program.memory[:, : state_size * (len(program.segments) > 1)]
         self.copy = np.empty_like(self.state)
+        #: A step before which the state is copied.
+        self.first = 0
         shape = self.period - 1, len(self.state), len(self.places)
         self.answers = list(np.empty(shape, self.state.dtype))
 
@@ -210,6 +211,7 @@ class Machine:
 
     def advance(self, n_steps: int) -> None:
         """As in ``Engine``."""
+        self._trail.first = self.step + 1
         try:
             if self._crew is None:
                 self._take(n_steps)
@@ -246,8 +248,8 @@ class Machine:
         trail, memory = self._trail, self._program.memory
         last = trail.period - 1
         watched = self._hosts.between_calls is not None
-        steps = range(self.step + 1, self.step + n_steps + 1)
-        for step, since in zip(steps, cycle(range(trail.period))):
+        for step in range(self.step + 1, self.step + n_steps + 1):
+            since = (step - trail.first) % trail.period
             careful = self._unsure or watched or step % 256 == 2
             work = self._carefully if careful else self._quickly
             if not since:
