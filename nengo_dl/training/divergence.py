@@ -1,5 +1,7 @@
 """Saying where a gradient that is not finite arose."""
 
+from dataclasses import replace
+
 import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError
@@ -18,16 +20,19 @@ def error(
     step: MinibatchStep, examples: Examples, findings: Findings, where: str
 ) -> SimulationError:
     """The error for a minibatch whose gradients were kept from the optimizer."""
+    titles, each = _names(step.model), findings.squares
+    if len(each) < len(titles):
+        each = replace(step, exact_norms=True).squares(findings.gradients)
     spoiled = [
         name
-        for names, squares in zip(_names(step.model), findings.squares, strict=True)
+        for names, squares in zip(titles, each, strict=True)
         for name, square in zip(names, np.asarray(squares), strict=True)
         if not np.isfinite(square)
     ]
     return SimulationError(
-        f"In {where}, the gradient of {listing(spoiled)} is NaN, or so large that its "
-        "square overflows. It was not applied: the parameters are as the minibatch "
-        f"before left them. {_cause(step.model, examples, findings)}"
+        f"In {where}, the gradient of {listing(spoiled or ['the weights'])} is NaN, or "
+        "so large that its square overflows. It was not applied: the parameters are as "
+        f"the minibatch before left them. {_cause(step.model, examples, findings)}"
     )
 
 

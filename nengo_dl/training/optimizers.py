@@ -19,7 +19,8 @@ from nengo_dl.training.stateless import detached
 
 Variables = Sequence[keras.Variable]
 
-_ELEMENTWISE = {
+#: The optimizers whose rule treats each value by itself.
+ELEMENTWISE = {
     getattr(keras.optimizers, name)
     for name in (
         *("Adadelta", "Adagrad", "Adam", "Adamax", "AdamW", "Ftrl", "Lion", "Nadam"),
@@ -47,7 +48,7 @@ def treat_by_parameter(optimizer: keras.Optimizer, stacks: Mapping[int, int]) ->
     for inner in leaves(optimizer) if stacks else ():
         if isinstance(adapter := _adapter_of(inner), _Adapter):
             adapter.stacks.update(stacks)
-        elif type(inner) not in _ELEMENTWISE or (
+        elif type(inner) not in ELEMENTWISE or (
             inner.clipnorm and inner.gradient_accumulation_steps
         ):
             _Unstacker(inner, stacks)

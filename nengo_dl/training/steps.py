@@ -10,6 +10,7 @@ from keras import ops
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.tensor_graph import TensorGraph
 from nengo_dl.training.batches import Batch
+from nengo_dl.training.joined import FEW_VARIABLES, JoinedUpdate, joined
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.optimizers import leaves
 from nengo_dl.training.scores import share_of
@@ -121,23 +122,35 @@ class MinibatchStep:
         """
         The sum of squares of each weight's gradient; a bank has one per parameter.
 
-        Where it overflows, so would the norms and variances that optimizers keep.
+        Where it overflows, so would the norms and variances that optimizers keep. For
+        many weights there is one sum, unless ``exact_norms``.
         """
         if not self.trains:
             return []
-        model, found = self.model, []
+        model, dtype = self.model, self.model.compiled_objective.dtype
         limits = [inner.clipvalue for inner in leaves(model.optimizer)]
-        scale, stacks = model.optimizer.scale_loss(1.0), model.stacks
-        for gradient, variable in zip(
-            gradients, model.trainable_variables, strict=True
+        scale, stacks = ops.cast(model.optimizer.scale_loss(1.0), dtype), model.stacks
+        counts = [stacks.get(id(variable), 1) for variable in model.trainable_variables]
+        gradients = [ops.cast(gradient, dtype) for gradient in gradients]
+        if len(gradients) > FEW_VARIABLES and not (
+            self.exact_norms or model.replicated
         ):
-            dtype = model.compiled_objective.dtype
-            gradient = ops.cast(gradient, dtype) / ops.cast(scale, dtype)
+            gradients, counts = [joined(gradients)], [1]
+        found = []
+        for gradient, count in zip(gradients, counts, strict=True):
+            rows = ops.reshape(gradient / scale, (count, -1))
             if all(limits) and not self.exact_norms:
-                gradient = ops.clip(gradient, -max(limits), max(limits))
-            rows = ops.reshape(gradient, (stacks.get(id(variable), 1), -1))
+                rows = ops.clip(rows, -max(limits), max(limits))
             found.append(ops.sum(ops.square(rows), axis=1))
         return found
+
+    def joined_update(self) -> JoinedUpdate | None:
+        """What takes the optimizer's place, if anything does."""
+        model = self.model
+        if not self.trains or model.replicated or model.run_eagerly:
+            return None
+        both = model.optimizer, model.trainable_variables
+        return JoinedUpdate(*both) if JoinedUpdate.suits(*both) else None
 
     def by_row(self) -> list[keras.Variable]:
         """The variables that the step changes and that have a row for each example."""

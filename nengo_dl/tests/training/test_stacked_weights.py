@@ -4,14 +4,17 @@ import keras
 import nengo
 import numpy as np
 import pytest
+from nengo.exceptions import SimulationError
 from numpy.testing import assert_allclose
 
-from nengo_dl.tests.training.networks import simulator
-from nengo_dl.training import keras_internals
+from nengo_dl.tests.training.networks import data, recurrent, simulator
+from nengo_dl.training import joined, keras_internals, steps
+from nengo_dl.training.optimizers import ELEMENTWISE
 
 RNG = np.random.RandomState(0)
 X, Y = RNG.randn(2, 8, 1, 3).astype("float32")
 A, B = RNG.randn(2, 3, 3).astype("float32") * [[[1]], [[3]]]
+DECAY = keras.optimizers.schedules.ExponentialDecay(0.1, 1, 0.5)
 SGD = keras.optimizers.SGD
 
 
@@ -105,3 +108,47 @@ def test_keras_still_has_the_private_names_that_we_use(tmp_path):
     backup.on_train_begin()
     assert keras_internals.take_restored_epoch(model) == 3
     assert keras_internals.take_restored_epoch(model) is None
+
+
+@pytest.mark.parametrize(
+    "name", sorted({kind.__name__ for kind in ELEMENTWISE} - {"ScheduleFreeAdamW"})
+)
+def test_a_joined_update_is_the_optimizers_own(name, monkeypatch):
+    monkeypatch.setattr(joined, "FEW_VARIABLES", 1)
+    options = {"weight_decay": 0.1, "global_clipnorm": 2.0, "use_ema": True}
+    options |= {
+        "Adam": {"amsgrad": True},
+        "SGD": {"gradient_accumulation_steps": 2},
+    }.get(name, {})
+    results = []
+    for together in (False, True):
+        weights = [keras.Variable(w, dtype="float32") for w in (A, B[0], B[1, 1])]
+        optimizer = getattr(keras.optimizers, name)(
+            DECAY if name == "Adam" else 0.5, **options
+        )
+        optimizer.build(weights)
+        assert joined.JoinedUpdate.suits(optimizer, weights)
+        update = joined.JoinedUpdate(optimizer, weights) if together else optimizer
+        if name != "Adam":
+            optimizer.learning_rate = 0.1
+        for x in X[:3, 0]:
+            slopes = (np.outer(x, x), x, x[0])
+            update.apply([keras.ops.convert_to_tensor(slope) for slope in slopes])
+        values = [v.numpy() for v in (*weights, *optimizer.variables)]
+        results.append(np.concatenate(values, axis=None))
+    assert_allclose(results[1], results[0], rtol=1e-5, atol=1e-7)
+
+
+def test_many_variables_train_as_few_do_and_a_bad_one_is_named(monkeypatch):
+    def train():
+        with simulator(net := recurrent()) as sim:
+            sim.compile(keras.optimizers.Adam(0.01), loss="mse")
+            sim.fit(*data(8, 3), verbose=0)
+            with pytest.raises(SimulationError, match="encoders of <Ensemble 'pool'"):
+                sim.fit(data(8, 3)[0], data(8, 3)[1] * 1e30, verbose=0)
+            return sim.data[net.ens].scaled_encoders
+
+    expected = train()
+    for module in (joined, steps):
+        monkeypatch.setattr(module, "FEW_VARIABLES", 1)
+    assert_allclose(train(), expected, rtol=1e-5)

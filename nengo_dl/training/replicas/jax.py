@@ -39,6 +39,7 @@ class JaxStep(CompiledStep):
         self.updated = [*self.trainable]
         if step.trains:
             self.updated += model.optimizer.variables
+        self._joined = step.joined_update() if devices.distribution is None else None
         read = [*self.updated, *model.variables, *model.graph.metrics_variables]
         if step.method != "predict":
             read += [*model.metrics_variables, *model.compiled_objective.variables]
@@ -90,9 +91,11 @@ class JaxStep(CompiledStep):
                 values[count:], gradients, values[:count]
             )
             return _changes(values, weights + state)
-        _, new = detached(
-            lambda: optimizer.apply(gradients, self.trainable), self.updated, values
-        )
+        if self._joined is None:
+            update = partial(optimizer.apply, gradients, self.trainable)
+        else:
+            update = partial(self._joined.apply, gradients)
+        _, new = detached(update, self.updated, values)
         return _changes(values, new)
 
     def measure(self, batch: Batch) -> Findings:

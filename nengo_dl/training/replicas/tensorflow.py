@@ -12,6 +12,7 @@ from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.engines.graph.backends.tensorflow import compiles
 from nengo_dl.engines.graph.kernels.program import ROOM
 from nengo_dl.training.batches import Batch
+from nengo_dl.training.joined import FEW_VARIABLES
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.optimizers import leaves
 from nengo_dl.training.replicas.protocol import (
@@ -53,8 +54,10 @@ class TensorFlowStep(CompiledStep):
         self.step, model = step, step.model
         asked = model.jit_asked
         self.eager = model.run_eagerly
-        self.jit = model.graph.compile_outside if asked is None else asked
+        few = len(model.trainable_variables) <= FEW_VARIABLES
+        self.jit = model.graph.compile_outside and few if asked is None else asked
         self.jit = self.jit and model.graph.supports_jit and not self.eager
+        self._joined = step.joined_update()
         # Keeping the traces here spares users TensorFlow's warnings about retracing.
         self._traces: dict[Hashable, Callable[[Batch], Findings]] = {}
         self._update: Callable[[Tensors], None] | None = None
@@ -103,7 +106,11 @@ class TensorFlowStep(CompiledStep):
 
     def update(self, gradients: Tensors) -> None:
         """What `apply` traces."""
-        self.step.model.optimizer.apply(gradients, self.step.model.trainable_variables)
+        model = self.step.model
+        if self._joined is None:
+            model.optimizer.apply(gradients, model.trainable_variables)
+        else:
+            self._joined.apply(gradients)
 
     def measure(self, batch: Batch) -> Findings:
         batch = tf.nest.map_structure(tf.constant, batch)
