@@ -20,6 +20,8 @@ _HOMES = {
     "NetworkLayer": "network_layer",
     "NirIF": "nir_neurons",
     "NirLIF": "nir_neurons",
+    "PerChannel": "varied",
+    "PerNeuron": "varied",
     "PoissonInput": "processes",
     "Projection": "projections",
     "STDP": "projections",

@@ -51,6 +51,15 @@ def _optional_flag(name: str, value: Any) -> bool | None:
     return None if value is None else _flag(name, value, "True, False or None")
 
 
+def _names(name: str, value: object) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    names = () if value is False else (value,) if isinstance(value, str) else value
+    if isinstance(names, list | tuple | set) and all(isinstance(x, str) for x in names):
+        return tuple(sorted(names))
+    raise _refuse(name, 'names of constants, such as ["tau_rc"], False or None', value)
+
+
 def _dtype(name: str, value: Any) -> str:
     try:  # the dtypes of NumPy and of TensorFlow both have a name
         found = np.dtype(getattr(value, "name", value)).name
@@ -106,6 +115,9 @@ _OPTIONS = {
     "trainable_tau": _Option(
         _optional_flag, (nengo.Ensemble, nengo.Connection), innermost=True
     ),
+    "trainable_constants": _Option(
+        _names, (nengo.Ensemble, nengo.Connection), innermost=True
+    ),
     "keep_history": _Option(_flag, (nengo.Probe,)),
     "stateful": _Option(_flag),
     "inference_only": _Option(_flag),
@@ -139,7 +151,7 @@ def configure_settings(**kwargs: Any) -> None:
     Set options on the network whose ``with`` block is open.
 
     Options that are not named keep their values, and a call that is refused changes
-    none. A simulator reads them when it is made. ``trainable`` and ``trainable_tau``
+    none. A simulator reads them when it is made. Those that begin with ``trainable``
     go to the innermost open network, and the rest to the outermost.
 
     Parameters
@@ -152,6 +164,10 @@ def configure_settings(**kwargs: Any) -> None:
     trainable_tau : bool or None
         The same for the membrane time constant of ensembles and the time constant of
         connections' ``Lowpass`` and ``Alpha`` synapses, but off unless turned on.
+    trainable_constants : str, list of str, False or None
+        The same for any constants of neuron types, such as ``"tau_rc"``, ``"inc_n"`` or
+        ``"threshold"``, and for a synapse's ``"tau"``. Each neuron, or channel of a
+        synapse, trains its own value.
     keep_history : bool
         If False, probes keep only the last step of each call. It also enables
         ``net.config[probe].keep_history``.

@@ -157,3 +157,15 @@ def with_safe_lanes(formula: Formula) -> Formula:
                     args[i] = where(needed[node], args[i], safe)
             new[node] = apply(node.op, *args)
     return Formula({name: new.get(x, x) for name, x in formula.items()})
+
+
+def differentiated(formula: Formula) -> set[Expr]:
+    """The nodes that a gradient of the results reaches."""
+    reached = set(formula.values())
+    for node in reversed(formula.nodes):
+        if node in reached and not (node.is_flag or node.op in _WITHOUT_GRADIENT):
+            if node.op == "with_slope":
+                reached.add(node.args[2])
+            else:
+                reached.update(node.args[:1] if node.op in _NOTES else node.args)
+    return reached

@@ -10,6 +10,9 @@ from nengo.transforms import SparseMatrix
 
 from nengo_dl.config import Settings
 
+#: The attribute of a trained constant, or how it begins: see ``plan.tuning``.
+LOG_TAU, RAW = "log_tau", "raw_"
+
 
 def sparse_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, columns and values stored in one of Nengo's or SciPy's matrices."""
@@ -132,9 +135,8 @@ class Circuit:
     """
     A built network. ``operators`` are in the order in which Nengo would run them.
 
-    ``time_constants`` gives, for a ``SimNeurons`` or ``SimProcess``, the parameter
-    that replaces its ``tau_rc`` or ``tau``. Such a parameter has shape ``(1,)`` and
-    holds the natural logarithm of the seconds, so no update can make it negative.
+    ``tuned`` gives, for a ``SimNeurons`` or ``SimProcess``, the parameters that replace
+    some of its constants: see ``plan.tuning``.
     ``places`` gives the place in the network of the node or connection behind an
     operator that calls a user's function or process. ``names`` gives signals the names
     under which their state is saved, such as ``"ensembles[0].voltage"``. ``labels``
@@ -153,7 +155,7 @@ class Circuit:
     time: Signal
     dt: float
     settings: Settings
-    time_constants: dict[Operator, Parameter] = field(default_factory=dict)
+    tuned: dict[Operator, tuple[Parameter, ...]] = field(default_factory=dict)
     places: dict[Operator, str] = field(default_factory=dict)
     names: dict[Signal, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)

@@ -5,7 +5,6 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import nengo
-import numpy as np
 from nengo.builder import Model, Operator, Signal
 from nengo.builder.operator import SimPyFunc
 from nengo.utils.graphs import toposort
@@ -19,9 +18,8 @@ from nengo_dl.models import registry
 from nengo_dl.plan import names
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.draws import DrawFinder
-from nengo_dl.plan.filters import tunable_order
-from nengo_dl.plan.neurons import tunable_tau
-from nengo_dl.plan.trainability import trainability, tuned_objects
+from nengo_dl.plan.trainability import trainability
+from nengo_dl.plan.tuning import tuned_parameters
 
 
 def describe(model: Model, settings: config.Settings) -> Circuit:
@@ -38,11 +36,11 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         }
         places = dict(names.places(network)) if network is not None else {}
         inputs, outputs = _ports(model, writers)
-        time_constants = dict(_time_constants(model, places, writers, settings))
+        tuned = tuned_parameters(model, places, writers, settings)
         random = DrawFinder(model, places)
         parameters = (
             *_parameters(model, places, writers, settings),
-            *time_constants.values(),
+            *(parameter for own in tuned.values() for parameter in own),
             *(parameter for draw in random.draws for parameter in draw.parameters()),
         )
     return Circuit(
@@ -54,7 +52,7 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         time=model.time,
         dt=float(model.dt),
         settings=settings,
-        time_constants=time_constants,
+        tuned=tuned,
         places=names.call_places(model, places, writers),
         names=names.signal_names(model, places),
         labels=names.labels(network, places) if places else {},
@@ -147,42 +145,3 @@ def _parameters(
                     "rule, so the changes of `fit` and of the rule add up."
                 )
             yield Parameter(f"{place}.{attribute}", attribute, signal, trainable, obj)
-
-
-def _time_constant(operator: Operator | None) -> np.ndarray | None:
-    """The time constant of an operator's neurons or synapse, if it can be trained."""
-    subject = None if operator is None else registry.subject(operator)
-    if isinstance(subject, nengo.neurons.NeuronType):
-        return tunable_tau(subject)
-    if isinstance(subject, nengo.Process) and tunable_order(subject) is not None:
-        return np.array([subject.tau])
-    return None
-
-
-def _time_constants(
-    model: Model,
-    places: dict[Any, str],
-    writers: dict[Signal, Operator],
-    settings: config.Settings,
-) -> Iterator[tuple[Operator, Parameter]]:
-    tuned = tuned_objects(model.toplevel) if places else set()
-    without = []
-    for obj in (obj for obj in places if obj in tuned):
-        if isinstance(obj, nengo.Ensemble):
-            signals = model.sig[obj.neurons]
-            signal = signals.get("rate_out", signals["out"])
-        else:
-            signal = None if obj.synapse is None else model.sig[obj]["weighted"]
-        tau = _time_constant(writers.get(signal))
-        if tau is None:
-            without.append(obj)
-            continue
-        value = Signal(np.log(tau), name=f"{obj}.log_tau")
-        name, trainable = f"{places[obj]}.log_tau", not settings.inference_only
-        yield writers[signal], Parameter(name, "log_tau", value, trainable, obj)
-    if without:
-        warn(
-            f"trainable_tau has no effect on {len(without)} object(s), such as "
-            f"{without[0]}: it needs LIF neurons, or a Lowpass or Alpha synapse with "
-            "tau > 0."
-        )

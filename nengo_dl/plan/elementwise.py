@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nengo_dl.expr import Formula, variable
+from nengo_dl.config import Settings
+from nengo_dl.expr import Formula, passes, variable
 from nengo_dl.models import Dynamics
 from nengo_dl.plan import filters, kinds
 from nengo_dl.plan.circuit import Parameter
@@ -23,23 +24,38 @@ def dynamics_of(group: Group) -> Dynamics | None:
     return kind.dynamics if isinstance(kind, kinds.Elementwise) else None
 
 
+def in_training(dynamics: Dynamics, settings: Settings) -> Formula:
+    """The formula that takes the place of the step in ``fit``."""
+    if not (settings.surrogate and dynamics.spiking):
+        smooth = dynamics.smooth if settings.lif_smoothing else None
+        formula = smooth or dynamics.rate or dynamics.step
+        return formula if settings.surrogate else passes.without_slopes(formula)
+    return dynamics.step
+
+
 def constants_of(
     group: Group, value: Callable[[Parameter], np.ndarray] | None = None
 ) -> dict[str, np.ndarray]:
     """
     Each constant in double precision: 0-d where all agree, and else one per element.
 
-    ``log_tau`` is among them only if there is a ``value`` for each parameter.
+    Trained ones are among them only if there is a ``value`` for each parameter.
     """
     members, first = group.members, group.members[0]
     if first is None:
         return {}
     each = [member.constants for member in members]
     columns = {name: [constants[name] for constants in each] for name in each[0]}
-    if value is not None and first.log_tau is not None:
-        columns["log_tau"] = [value(member.log_tau) for member in members]
+    if value is not None:
+        columns |= {name: list(map(value, x)) for name, x in tuned_of(group).items()}
     sizes = [member.size for member in members]
     return {name: _joined(values, sizes) for name, values in columns.items()}
+
+
+def tuned_of(group: Group) -> dict[str, tuple[Parameter, ...]]:
+    """For each trained constant, the parameter of each member."""
+    each = (getattr(member, "tuned", ()) for member in group.members)
+    return {column[0].attribute: column for column in zip(*each, strict=True)}
 
 
 def _joined(values: list[np.ndarray | float], sizes: list[int]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Reading the synapses that have built-in kernels."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
@@ -13,10 +12,12 @@ from nengo.utils.filter_design import cont2discrete, tf2ss
 
 from nengo_dl import expr
 from nengo_dl.expr import passes
-from nengo_dl.models import Dynamics, registry
+from nengo_dl.models import Dynamics, registry, synapses
+from nengo_dl.models.ranges import POSITIVE
 from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.synapses import Delay
+from nengo_dl.varied import PerChannel
 
 #: Above this order, a matrix product per filter is less work than a term per entry.
 LOW_ORDER = 6
@@ -24,7 +25,9 @@ LOW_ORDER = 6
 
 @lru_cache(maxsize=256)
 def _built_in(cls: type) -> type | None:
-    return registry.dynamics_of(cls, (nengo.LinearFilter, nengo.Triangle, Delay))
+    return registry.dynamics_of(
+        cls, (nengo.LinearFilter, nengo.Triangle, Delay, PerChannel)
+    )
 
 
 def is_filter(op: Any) -> bool:
@@ -39,32 +42,15 @@ def is_filter(op: Any) -> bool:
     )
 
 
-def tunable_order(synapse: Any) -> int | None:
-    """The ``Filter.order`` of a plain ``Lowpass`` or ``Alpha``; else None."""
-    order = {nengo.Lowpass: 0, nengo.Alpha: 2}.get(type(synapse))
-    plain = order is not None and synapse.analog and synapse.method == "zoh"
-    return order if plain and synapse.tau > 0 else None
-
-
-def tuned_coefficients(
-    order: int, tau: Any, dt: Any, exp: Callable[[Any], Any]
-) -> tuple[list[list[Any]], list[Any], list[Any], Any]:
-    """
-    ``A, B, C, D`` of a lowpass (order 0) or alpha (order 2) filter, by zero-order hold.
-
-    The alpha filter is two lowpass filters in a row, which keeps its state on the scale
-    of its input.
-    """
-    h = dt / tau
-    a = exp(-h)
-    if order == 0:
-        return [], [], [a], 1 - a
-    return [[a, 0 * a], [a * h, a]], [1 - a, 1 - a - a * h], [a * h, a], 1 - a - a * h
+def order_of(synapse: nengo.Process) -> int | None:
+    """The ``Filter.order`` of a synapse that has only a time constant; else None."""
+    each = isinstance(synapse, PerChannel)
+    return synapses.tunable_order(synapse.synapse if each else synapse)
 
 
 @lru_cache(maxsize=4096)
 def _tuned_system(order: int, tau: float, dt: float) -> kinds.System:
-    A, B, C, D = tuned_coefficients(order, tau, dt, math.exp)
+    A, B, C, D = synapses.coefficients(order, dt / tau, math.exp)
     return kinds.System(0, np.reshape(A, (order, order)), np.array(B), np.array(C), D)
 
 
@@ -137,8 +123,9 @@ def _general_system(
 
 def system_of(synapse: Any, dt: float) -> kinds.System:
     """A ``LinearFilter``, discretised, in the coordinates that the plan uses."""
-    if (order := tunable_order(synapse)) is not None:
-        return _tuned_system(order, synapse.tau, dt)
+    if (order := order_of(synapse)) is not None:
+        tau = synapse.tau  # Of several, the slowest decides what precision is needed.
+        return _tuned_system(order, tau if np.isscalar(tau) else tau.max(), dt)
     method = synapse.method if synapse.analog else None
     return _general_system(tuple(synapse.num), tuple(synapse.den), method, dt)
 
@@ -153,16 +140,18 @@ def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
         return flow.add(
             unit, y=y, history=flow.state(op.output, "history", size * len(taps))
         )
-    log_tau = flow.circuit.time_constants.get(op)
+    tuned, own = flow.circuit.tuned.get(op, ()), {}
+    if isinstance(op.process, PerChannel) and not tuned:
+        own = {"fixed_log_tau": np.log(op.process.tau)}
     system = system_of(op.process, dt)
-    tuned, order = log_tau is not None, len(system.A)
-    kind = kinds.Filter(order, tuned, precision.is_slow(flow, _slowest(system), tuned))
+    order, slow = len(system.A), precision.is_slow(flow, _slowest(system), bool(tuned))
+    kind = kinds.Filter(order, tuned[0].attribute if tuned else "".join(own), slow)
     state = {name: flow.state(op.output, name) for name in state_names(order)[:order]}
     if kind.slow:
         for name in state_names(order):
             part = "" if name == "y" and update else name
             state[name + passes.RESIDUAL] = precision.residual(flow, op.output, part)
-    system = replace(system, size=size, log_tau=log_tau, dt=dt)
+    system = replace(system, size=size, tuned=tuned, dt=dt, own=own)
     return flow.add(Unit(kind, {}, system, update=update), y=y, **state)
 
 
@@ -189,8 +178,8 @@ def dynamics(kind: kinds.Filter) -> Dynamics:
         for i in range(len(rows))
     ]
     if kind.tuned:
-        tau, dt = expr.exp(expr.constant("log_tau")), expr.constant("dt")
-        A, B, C, D = tuned_coefficients(kind.order, tau, dt, expr.exp)
+        h = expr.constant("dt") / POSITIVE.value(expr.constant(kind.tuned))
+        A, B, C, D = synapses.coefficients(kind.order, h, expr.exp)
         matrix = [*([*row, b] for row, b in zip(A, B, strict=True)), [*C, D]]
 
     results = {}

@@ -141,14 +141,14 @@ class Population:
     """
     The elements of one object, and each constant as one value or as one for each.
 
-    ``stream`` is the first one's number for noise. ``log_tau`` is the constant of that
-    name, which can be trained.
+    ``stream`` is the first one's number for noise. Each of ``tuned`` is the constant
+    that is named for its attribute, and can be trained.
     """
 
     size: int
     constants: Mapping[str, float | np.ndarray] = field(default_factory=dict)
     stream: int = 0
-    log_tau: Parameter | None = None
+    tuned: tuple[Parameter, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -159,26 +159,31 @@ class Filter(Kind):
     Order 0 has no ``x``: ``y = C y + D u``, which covers lowpass filters and delays.
     Otherwise ``y = C x + D u``, then ``x = A x + B u``. If ``tuned``, the members are
     ``Lowpass`` (order 0) or ``Alpha`` (order 2) with coefficients that follow from
-    their ``log_tau``, by ``plan.filters.tuned_coefficients``. If ``slow``, each ``x``,
-    or at order 0 ``y``, has a residual: see ``plan.precision``.
+    the constant of that name, which is the logarithm of ``tau``. If ``slow``, each
+    ``x``, or at order 0 ``y``, has a residual: see ``plan.precision``.
     """
 
     order: int
-    tuned: bool = False
+    tuned: str = ""
     slow: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """One synapse on ``size`` elements, discretised. ``C`` has at least one entry."""
+    """
+    One synapse on ``size`` elements, discretised. ``C`` has at least one entry.
+
+    ``tuned`` is as in `Population`. ``own`` has constants that differ by element.
+    """
 
     size: int
     A: np.ndarray
     B: np.ndarray
     C: np.ndarray
     D: float
-    log_tau: Parameter | None = None
+    tuned: tuple[Parameter, ...] = ()
     dt: float = 0.0
+    own: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def matrix(self, slow: bool = False) -> np.ndarray:
         """``[[A, B], [C, D]]``; if ``slow``, ``A - I`` gives the change of ``x``."""
@@ -187,10 +192,10 @@ class System:
         return np.vstack([top, [*self.C, self.D]])
 
     @property
-    def constants(self) -> dict[str, float]:
-        """``dt``, and the entries of ``matrix`` by row and column."""
+    def constants(self) -> dict[str, float | np.ndarray]:
+        """``dt``, ``own``, and the entries of ``matrix`` by row and column."""
         entries = {f"{i},{j}": float(x) for (i, j), x in np.ndenumerate(self.matrix())}
-        return entries | {"dt": self.dt}
+        return {**entries, **self.own, "dt": self.dt}
 
 
 @dataclass(frozen=True)

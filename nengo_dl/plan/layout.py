@@ -95,8 +95,8 @@ def _used_whole(unit: Unit) -> Iterator[Parameter | None]:
         return
     yield getattr(unit.kind, "kernel", None)
     yield getattr(unit.member, "parameter", None)
-    yield getattr(unit.member, "log_tau", None)
     yield getattr(unit.member, "timing", None)
+    yield from getattr(unit.member, "tuned", ())
 
 
 def _banks(flow: Flow, units: list[Unit]) -> tuple[Bank, ...]:

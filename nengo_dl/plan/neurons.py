@@ -1,22 +1,34 @@
 """Reading the neuron types that have a definition in ``models``."""
 
+from collections.abc import Mapping
 from functools import cache, partial
 
 import nengo
 import numpy as np
+from nengo.builder import Operator
 from nengo.builder.neurons import SimNeurons
 from nengo.neurons import NeuronType
 
 from nengo_dl import expr, models
 from nengo_dl._support.identity import by_identity
-from nengo_dl.expr import passes
+from nengo_dl.expr import Formula, passes
 from nengo_dl.models import Dynamics, NeuronModel, registry
+from nengo_dl.models.ranges import THRESHOLD, Range, has_added_threshold, ranges
 from nengo_dl.plan import kinds, precision
+from nengo_dl.plan.circuit import LOG_TAU, RAW, Parameter
 from nengo_dl.plan.flow import Flow, Unit
+from nengo_dl.varied import PerNeuron
+
+
+def plain(neuron_type: NeuronType) -> NeuronType:
+    """The type inside a ``PerNeuron``, or else the type itself."""
+    each = type(neuron_type) is PerNeuron and not registry.is_patched(neuron_type)
+    return neuron_type.neuron_type if each else neuron_type
 
 
 def neuron_model(neuron_type: NeuronType) -> NeuronModel | None:
     """The definition that simulates a neuron type, if any does."""
+    neuron_type = plain(neuron_type)
     cls: type = type(neuron_type)
     if registry.kernel_for(cls) or registry.is_patched(neuron_type):
         return None
@@ -29,21 +41,13 @@ def neuron_model(neuron_type: NeuronType) -> NeuronModel | None:
     return model if all(frozen) else None
 
 
-def tunable_tau(neuron_type: NeuronType) -> np.ndarray | None:
-    """The ``tau_rc`` that ``trainable_tau`` would train, as one value or one each."""
-    model = neuron_model(neuron_type)
-    return np.ravel(neuron_type.tau_rc) if model and model.tunable else None
-
-
 class Populations:
     """Reads ``SimNeurons``. What thousands of them share is worked out once."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._model = by_identity(_model_and_shapes)
-        self._fixed, self._tuned = (
-            by_identity(partial(self._kind, tuned=tuned)) for tuned in (False, True)
-        )
+        self._fixed = by_identity(partial(self._kind, trained={}))
 
     def understands(self, op: SimNeurons) -> bool:
         """Whether its type has a definition, which its signals and constants suit."""
@@ -55,30 +59,42 @@ class Populations:
         )
 
     def _kind(
-        self, neuron_type: NeuronType, tuned: bool
+        self, neuron_type: NeuronType, trained: Mapping[str, str]
     ) -> tuple[kinds.Neurons, dict[str, np.ndarray | float], tuple[str, ...]]:
-        """With the values of its constants, and the states that have a residual."""
+        """
+        With the values of its constants, and the states that have a residual.
+
+        ``trained`` gives the attribute of each constant that is a parameter.
+        """
         model, dt = self._model(neuron_type)[0], self._flow.circuit.dt
         assert model is not None
+        given, inner = model.constants(neuron_type, dt), plain(neuron_type)
+        varied = {} if inner is neuron_type else neuron_type.constants
+        divided = has_added_threshold(model) and THRESHOLD in {*varied, *trained}
+        if divided:
+            given[THRESHOLD] = varied.get(THRESHOLD, 1)
         constants: dict[str, np.ndarray | float] = {
             name: np.asarray(value, float) if np.ndim(value) else float(value)  # type: ignore[arg-type]
-            for name, value in model.constants(neuron_type, dt).items()
+            for name, value in given.items()
         }
         slow = tuple(
             state
             for state, tau in model.time_constants.items()
-            if precision.is_slow(
-                self._flow, dt / constants[tau], tau == "tau_rc" and tuned
-            )
+            if precision.is_slow(self._flow, dt / constants[tau], tau in trained)
         )
-        return kinds.Neurons(_dynamics(model, tuned, slow), model), constants, slow
+        allowed = ranges(model, inner) if trained else {}
+        tuned = tuple((name, leaf, allowed[name]) for name, leaf in trained.items())
+        dynamics = _dynamics(model, divided, tuned, slow)
+        return kinds.Neurons(dynamics, model), constants, slow
 
     def read(self, op: SimNeurons) -> None:
         """Add a population that this `understands`."""
-        flow, log_tau = self._flow, self._flow.circuit.time_constants.get(op)
-        kind, constants, slow = (self._tuned if log_tau else self._fixed)(op.neurons)
+        flow, tuned = self._flow, self._flow.circuit.tuned.get(op, ())
+        trained = {constant_name(op, p): p.attribute for p in tuned}
+        found = self._kind(op.neurons, trained) if tuned else self._fixed(op.neurons)
+        kind, constants, slow = found
         output = flow.port(op.output.size)
-        member = kinds.Population(output.size, constants, output.start, log_tau)
+        member = kinds.Population(output.size, constants, output.start, tuned)
         unit = Unit(kind, {"J": flow.read(op.J)}, member, essential=True)
         flow.add(unit, output=output)
         flow.write(op.output, output.value)
@@ -104,8 +120,29 @@ def _model_and_shapes(
 
 
 @cache
-def _dynamics(model: NeuronModel, tuned: bool, slow: tuple[str, ...]) -> Dynamics:
-    tau = {expr.constant("tau_rc"): expr.exp(expr.constant("log_tau"))} if tuned else {}
-    return model.dynamics.rewritten(
-        lambda formula: passes.compensated(passes.substitute(formula, tau), slow)
-    )
+def _dynamics(
+    model: NeuronModel,
+    divided: bool,
+    tuned: tuple[tuple[str, str, Range], ...],
+    slow: tuple[str, ...],
+) -> Dynamics:
+    """``tuned`` has each trained constant's name, its attribute and its range."""
+    J = expr.variable("J")
+    current = {J: J * (1 / expr.constant(THRESHOLD))} if divided else {}
+    values = {
+        expr.constant(name): allowed.value(expr.constant(attribute))
+        for name, attribute, allowed in tuned
+    }
+
+    def rewrite(formula: Formula) -> Formula:
+        formula = passes.substitute(passes.substitute(formula, current), values)
+        return passes.compensated(formula, slow)
+
+    return model.dynamics.rewritten(rewrite)
+
+
+def constant_name(op: Operator, parameter: Parameter) -> str:
+    """The constant of an operator's that one of ``Circuit.tuned`` replaces."""
+    if parameter.attribute == LOG_TAU:
+        return "tau_rc" if type(op) is SimNeurons else "tau"
+    return parameter.attribute.removeprefix(RAW)

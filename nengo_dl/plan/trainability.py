@@ -7,6 +7,7 @@ import nengo
 from nengo.exceptions import BuildError
 
 from nengo_dl.config import get_setting
+from nengo_dl.varied import PerChannel
 
 
 def _scopes(
@@ -23,7 +24,7 @@ def _scopes(
         yield from _scopes(inner, name, outer)
 
 
-def _inherited(obj: Any, name: str, scopes: tuple[nengo.Network, ...]) -> bool | None:
+def _inherited(obj: Any, name: str, scopes: tuple[nengo.Network, ...]) -> Any:
     values = (get_setting(network, name, obj=obj) for network in scopes)
     return next((value for value in values if value is not None), None)
 
@@ -48,6 +49,8 @@ def _has_time_constant(obj: Any) -> bool:
     if isinstance(obj, nengo.Ensemble):
         kind = obj.neuron_type
         return hasattr(getattr(kind, "base_type", kind), "tau_rc")
+    if isinstance(obj.synapse, PerChannel):
+        return True
     return isinstance(obj.synapse, nengo.Lowpass | nengo.Alpha) and obj.synapse.tau > 0
 
 
@@ -71,6 +74,18 @@ def tuned_objects(network: nengo.Network | None) -> set[Any]:
                 "connection needs a Lowpass or Alpha synapse with tau > 0."
             )
     return tuned
+
+
+def tuned_constants(
+    network: nengo.Network | None,
+) -> dict[object, tuple[tuple[str, ...], bool]]:
+    """By object, its ``trainable_constants``, and whether they are its own."""
+    name = "trainable_constants"
+    return {
+        obj: (names, any(_names(scope, obj, name) for scope in scopes))
+        for obj, scopes in _scopes(network, name)
+        if (names := _inherited(obj, name, scopes))
+    }
 
 
 def _names(network: nengo.Network, obj: Any, name: str) -> bool:

@@ -10,6 +10,7 @@ import scipy.sparse
 from nengo.exceptions import ValidationError
 
 from nengo_dl._support.arrays import read_only
+from nengo_dl.plan import tuning
 from nengo_dl.plan.circuit import sparse_entries
 from nengo_dl.projections import Projection
 from nengo_dl.runtime.projections import delays_now
@@ -144,18 +145,29 @@ class SimulationData(Mapping[Any, Any]):
         The current values of ``(object, attribute)`` pairs.
 
         A connection has ``"weights"``; an ensemble has ``"scaled_encoders"``,
-        ``"encoders"``, ``"gain"`` and ``"bias"``.
+        ``"encoders"``, ``"gain"`` and ``"bias"``. Either also has the constants that it
+        trains, such as ``"tau_rc"`` or ``"tau"``.
         """
         values = []
         for obj, attribute in obj_attrs:
             valid = next((a for c, a in _ATTRIBUTES.items() if isinstance(obj, c)), ())
-            if attribute not in valid:
+            owner = getattr(obj, "ensemble", obj)
+            if attribute in valid:
+                values.append(getattr(self[owner], attribute))
+            elif attribute in (tuned := self._constants(owner)):
+                values.append(read_only(tuned[attribute]))
+            else:
                 raise ValidationError(
-                    f"{obj} has the parameters {list(valid)}, got {attribute!r}.",
+                    f"{obj} has the parameters {[*valid, *tuned]}, got {attribute!r}.",
                     attr="Simulator.data.get_params",
                 )
-            values.append(getattr(self[getattr(obj, "ensemble", obj)], attribute))
         return values
+
+    def _constants(self, owner: object) -> dict[str, np.ndarray]:
+        self._simulation.settle()
+        circuit, store = self._simulation.circuit, self._simulation.store
+        own = {p: store.get(p) for p in circuit.parameters if p.owner is owner}
+        return tuning.constants(circuit, own).get(owner, {})
 
 
 def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -9,17 +9,21 @@ from nengo.builder import Signal
 from nengo.builder.ensemble import BuiltEnsemble
 from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
+from nengo.neurons import NeuronType
+from nengo.params import NdarrayParam
 from nengo.solvers import NoSolver
 
 from nengo_dl._support.frozen_objects import replaced
 from nengo_dl._support.messages import warn
 from nengo_dl.nir_neurons import NirLIF
-from nengo_dl.plan import draws, loihi_weights
+from nengo_dl.plan import draws, loihi_weights, neurons, tuning
 from nengo_dl.plan.circuit import sparse_entries
+from nengo_dl.plan.elementwise import compact
 from nengo_dl.projections import Projection
 from nengo_dl.runtime.network_copy import copy_network
 from nengo_dl.runtime.projections import frozen_transform
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.varied import PerChannel, PerNeuron
 
 Keywords = dict[str, Any]
 
@@ -163,9 +167,8 @@ def _current(simulation: Simulation, owners: set[Any]) -> dict[Any, Keywords]:
     """Each owner's arrays by attribute, with one copy of those learned online."""
     parameters = [p for p in simulation.circuit.parameters if p.owner in owners]
     values: dict[Any, Keywords] = {}
-    for parameter, value in zip(
-        parameters, simulation.store.get_many(parameters), strict=True
-    ):
+    stored = dict(zip(parameters, simulation.store.get_many(parameters), strict=True))
+    for parameter, value in stored.items():
         if parameter in simulation.plan.learned:
             if (value != value[0]).any():
                 warn(
@@ -181,6 +184,8 @@ def _current(simulation: Simulation, owners: set[Any]) -> dict[Any, Keywords]:
             )
         value = loihi_weights.in_effect(simulation.plan, parameter, value)
         values.setdefault(parameter.owner, {})[parameter.attribute] = np.array(value)
+    for owner, constants in tuning.constants(simulation.circuit, stored).items():
+        values[owner]["constants"] = constants
     return values
 
 
@@ -208,18 +213,18 @@ def ensemble_keywords(
         "max_rates": nengo.Ensemble.max_rates.default,
         "intercepts": nengo.Ensemble.intercepts.default,
     }
-    if "log_tau" in values:
-        keywords["neuron_type"] = _with_tau_rc(ensemble.neuron_type, _tau(values))
+    if "constants" in values:
+        keywords["neuron_type"] = _with(ensemble.neuron_type, values["constants"])
     return keywords
 
 
 def _connection(
     simulation: Simulation, conn: nengo.Connection, values: Keywords
 ) -> Keywords:
-    built = simulation.model.params[conn].weights
     weights = values.get("weights")
     if weights is None:
-        keywords = {"transform": None if built is None else conn.transform}
+        absent = isinstance(conn.transform, nengo.transforms.NoTransform)
+        keywords = {"transform": None if absent else conn.transform}
     elif isinstance(conn, Projection):
         keywords = {"transform": frozen_transform(simulation, conn, weights)}
     elif isinstance(conn.pre_obj, nengo.Ensemble) and not _is_direct(conn.pre_obj):
@@ -227,9 +232,12 @@ def _connection(
     else:
         matrix = simulation.model.sig[conn]["weights"].initial_value
         keywords = {"transform": _transform(conn, matrix, weights)}
-    if "log_tau" in values:
-        kind = nengo.Alpha if isinstance(conn.synapse, nengo.Alpha) else nengo.Lowpass
-        keywords["synapse"] = kind(_tau(values))
+    if "constants" in values:
+        tau, synapse = compact(values["constants"]["tau"]), conn.synapse
+        plain = synapse.synapse if isinstance(synapse, PerChannel) else synapse
+        keywords["synapse"] = (
+            PerChannel(plain, tau) if tau.ndim else type(plain)(tau.item())
+        )
     return keywords
 
 
@@ -256,11 +264,6 @@ def _transform(conn: nengo.Connection, built: Any, weights: np.ndarray) -> Any:
     return weights.reshape(()) if scalar else weights
 
 
-def _tau(values: Keywords) -> float | np.ndarray:
-    tau = np.exp(values["log_tau"], dtype=float)
-    return tau.item() if tau.size == 1 else tau
-
-
 def _starting_at(neuron_type: Any, state: Keywords) -> Any:
     own = {key: value for key, value in state.items() if key in neuron_type.state}
     changes = {"initial_state": {**(neuron_type.initial_state or {}), **own}}
@@ -269,10 +272,23 @@ def _starting_at(neuron_type: Any, state: Keywords) -> Any:
     return replaced(neuron_type, **changes)
 
 
-def _with_tau_rc(neuron_type: Any, tau_rc: float | np.ndarray) -> Any:
+def _with(neuron_type: NeuronType, constants: dict[str, np.ndarray]) -> NeuronType:
+    """A type with other constants. It keeps its class, if that can hold them."""
     if hasattr(neuron_type, "base_type"):
-        base_type = _with_tau_rc(neuron_type.base_type, tau_rc)
-        return replaced(neuron_type, base_type=base_type)
-    if isinstance(neuron_type, NirLIF):  # It runs a shorter one as if it were a step.
-        tau_rc = np.maximum(tau_rc, neuron_type.dt)
-    return replaced(neuron_type, tau_rc=tau_rc)
+        return replaced(neuron_type, base_type=_with(neuron_type.base_type, constants))
+    plain, each = neurons.plain(neuron_type), {}
+    if plain is not neuron_type:
+        constants = neuron_type.constants | constants
+    plain = replaced(plain, initial_state=neuron_type.initial_state)
+    for name, values in constants.items():
+        declared = getattr(type(plain), name, None)
+        if name == "tau_rc" and isinstance(plain, NirLIF):
+            values = np.maximum(values, plain.dt)  # which is how a shorter one runs
+        few = compact(values)
+        if declared is not None and (
+            not few.ndim or isinstance(declared, NdarrayParam)
+        ):
+            plain = replaced(plain, **{name: few})
+        elif declared is not None or (values != 1).any():
+            each[name] = values
+    return PerNeuron(plain, **each) if each else plain

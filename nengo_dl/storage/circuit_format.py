@@ -24,6 +24,7 @@ from nengo_dl import (  # noqa: F401 (files name their classes)
     nir_neurons,
     processes,
     projections,
+    varied,
 )
 from nengo_dl._support import frozen_objects
 from nengo_dl.plan.circuit import Circuit, Input, Output

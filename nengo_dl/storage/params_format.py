@@ -222,15 +222,17 @@ def _check_names(
         found = [f"it lacks {listing(missing, 3)}"] if missing else []
         found += [f"this network has no place for {listing(extra, 3)}"] if extra else []
         only_state = all(name.startswith(STATE) for name in missing + extra)
-        raise SimulationError(
-            f"{archive.source} does not fit this network: {'; '.join(found)}. "
-            + (
+        advice = "Build the network that wrote it; list_params() shows the names."
+        if only_state:
+            advice = (
                 "State loads only with the same neuron types, synapses and probes: "
                 "pass include_state=False."
-                if only_state
-                else "Build the network that wrote it; list_params() shows the names."
             )
-            + " Nothing was loaded."
+        elif any(".raw_" in name for name in unknown):
+            advice = "Give it the trainable_constants of the network that wrote it."
+        raise SimulationError(
+            f"{archive.source} does not fit this network: {'; '.join(found)}. {advice} "
+            "Nothing was loaded."
         )
     if taus:
         warn(

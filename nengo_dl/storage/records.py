@@ -16,7 +16,7 @@ RECORDS: dict[str, tuple[type, tuple[str, ...]]] = {
         Circuit,
         (
             *("operators", "inputs", "outputs", "parameters", "step", "time", "dt"),
-            *("settings", "time_constants", "places", "names"),
+            *("settings", "tuned", "places", "names"),
             *("labels", "draws", "starts", "scales"),
         ),
     ),
@@ -54,6 +54,9 @@ def stored_fields(record: object) -> dict[str, Any]:
 def make_record(name: str, fields: dict[str, Any]) -> Any:
     """The inverse of `record_name` and `stored_fields`."""
     cls, _ = RECORDS[name]
+    if "time_constants" in fields:  # Version 1 has at most one for each operator.
+        taus = fields.pop("time_constants")
+        fields["tuned"] = {op: (parameter,) for op, parameter in taus.items()}
     return cls(**fields)
 
 

@@ -127,7 +127,8 @@ def _first_rows(graph: TensorGraph) -> dict[str, np.ndarray]:
     """By the path of each bank, which of its parameters the first release had."""
     new = {
         parameter
-        for op, parameter in graph.plan.circuit.time_constants.items()
+        for op, parameters in graph.plan.circuit.tuned.items()
+        for parameter in parameters
         if isinstance(getattr(op, "neurons", None), NirLIF)
     }
     return {

@@ -125,6 +125,27 @@ def test_nengo_gives_the_answers_of_tuned_nir_neurons(tau):
     assert_all_close(outputs(nengo.Simulator, net), [sim.data[probe]])
 
 
+class Reversal(nengo.transforms.Transform):
+    size_in = size_out = 2
+
+
+@nengo.builder.Builder.register(Reversal)
+def build_reversal(model, transform, sig_in, **unused):
+    result = nengo.builder.Signal(shape=2)
+    model.add_op(nengo.builder.operator.Copy(sig_in, result, src_slice=[1, 0]))
+    return result, None
+
+
+def test_a_transform_with_no_weights_is_kept():
+    with nengo.Network() as net:
+        end = nengo.Node(size_in=2)
+        nengo.Connection(nengo.Node([1, 2]), end, transform=Reversal(), synapse=None)
+        nengo.Probe(end)
+    with nengo_dl.Simulator(net) as sim:
+        sim.freeze_params(net)
+    assert_allclose(outputs(nengo.Simulator, net)[0][-1], [2, 1])
+
+
 def learner(rule=nengo.PES(1e-3)):  # noqa: B008
     with nengo.Network(seed=2) as net:
         nengo_dl.configure_settings(dtype="float64")

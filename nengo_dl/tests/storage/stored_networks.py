@@ -131,9 +131,22 @@ def nir_taus():
         nengo_dl.configure_settings(trainable_tau=True)
         end = nengo.Node(size_in=1)
         for pool in net.ensembles:
+            # That release gave a NirLIF far below threshold no gradient.
+            pool.intercepts = nengo.dists.Uniform(-3, -2)
             nengo.Connection(pool, end)
         nengo.Probe(end)
     net.probes.reverse()  # The first one has the loss.
+    return net
+
+
+def varied():
+    """From version 2 on: constants by neuron and channel, given and trained."""
+    each = nengo_dl.PerNeuron(nengo.LIFRate(), tau_ref=np.linspace(0.001, 0.003, 5))
+    net = _pools(each)
+    with net:
+        nengo_dl.configure_settings(trainable_constants=["threshold", "tau"])
+        synapse = nengo_dl.PerChannel(nengo.Alpha(0.002), [0.002, 0.004])
+        nengo.Probe(net.nodes[0][:2], synapse=synapse)
     return net
 
 
@@ -263,11 +276,11 @@ NETWORKS = {
     make.__name__: make
     for make in (
         *(neurons, loihi, learning, filters, settings),
-        *(users, noise, layers, converted, nir_taus),
+        *(users, noise, layers, converted, nir_taus, varied),
     )
 }
 #: Those that are trained first, so that their files have an optimizer's state.
-TRAINED = ("filters", "settings", "layers", "converted", "nir_taus")
+TRAINED = ("filters", "settings", "layers", "converted", "nir_taus", "varied")
 
 
 def simulator(name):

@@ -81,7 +81,7 @@ def test_keras_weights_bring_back_the_state_of_the_optimizer(stem, expected):
         stored.compile_model(model)
         model.optimizer.build(model.trainable_variables)
         model.load_weights(f"{stem}.weights.h5")
-        if stem.name != "nir_taus":
+        if stem.name != "nir_taus" or stem.parent.name != "release_1":
             assert_allclose(stored.train(model), expected["change"], atol=1e-5)
             return
         change = stored.train(model)

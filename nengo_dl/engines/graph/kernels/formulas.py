@@ -11,20 +11,12 @@ from nengo_dl.engines.graph.kernels.stage import Kernel, Mode, Traits, batch_siz
 from nengo_dl.expr import Formula, passes, series
 from nengo_dl.expr.keras import render
 from nengo_dl.expr.numpy import evaluate
-from nengo_dl.models import Dynamics, spikes
+from nengo_dl.models import spikes
 from nengo_dl.models.noise import UNIFORM
 from nengo_dl.plan import elementwise
+from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.kinds import Elementwise, Kind, Multiply
 from nengo_dl.plan.plan import Group
-
-
-def _in_training(dynamics: Dynamics, packing: Packing) -> Formula:
-    settings = packing.settings
-    if not (settings.surrogate and dynamics.spiking):
-        smooth = dynamics.smooth if settings.lif_smoothing else None
-        formula = smooth or dynamics.rate or dynamics.step
-        return formula if settings.surrogate else passes.without_slopes(formula)
-    return dynamics.step
 
 
 @lower.register(Elementwise)
@@ -42,7 +34,7 @@ def formula_kernel(kind: Kind, group: Group, packing: Packing) -> Kernel:
     formulas, keys = {}, {}
     for training in (False, True):
         plain = passes.without_slopes(dynamics.step)
-        formula = _in_training(dynamics, packing) if training else plain
+        formula = elementwise.in_training(dynamics, settings) if training else plain
         formula = series.shortened(formula, fixed, wide, branching=False)
         ahead, formulas[training] = passes.split_constants(formula)
         for x in ahead.values():
@@ -87,7 +79,8 @@ def _recipe(
 ) -> Recipe:
     """How to make an expression of constants: by NumPy, unless one can be trained."""
     formula = Formula({"": x})
-    if "log_tau" not in formula.constants:
+    tuned = elementwise.tuned_of(group)
+    if tuned.keys().isdisjoint(formula.constants):
         with np.errstate(over="ignore"):
             value = elementwise.compact(evaluate(formula, fixed)[""]).astype(dtype)
         key = packing.table(value)
@@ -98,18 +91,22 @@ def _recipe(
         for n in formula.constants
         if n in fixed
     }
-    places = [
-        packing.position(m.log_tau) + np.arange(m.size) % m.log_tau.built.size
-        for m in group.members
-    ]
-    log_tau = packing.entries(np.concatenate(places))
+
+    def entries(parameters: tuple[Parameter, ...]) -> Recipe:
+        places = [
+            packing.position(p) + np.arange(member.size) % p.built.size
+            for p, member in zip(parameters, group.members, strict=True)
+        ]
+        return packing.entries(np.concatenate(places))
+
+    parts = {n: entries(tuned[n]) for n in formula.constants if n in tuned}
 
     def make(sources: Values) -> Tensor:
         given = {name: sources[key] for name, key in tables.items()}
-        given["log_tau"] = ops.cast(log_tau.make(sources), dtype)
+        given |= {n: ops.cast(part.make(sources), dtype) for n, part in parts.items()}
         return render(formula, given, dtype, portable=True)[""]
 
-    return Recipe(make, log_tau.banks)
+    return Recipe(make, frozenset().union(*(part.banks for part in parts.values())))
 
 
 class Spikes:
