@@ -28,6 +28,7 @@ from nengo_dl.runtime.recording import Recording, sampled
 from nengo_dl.runtime.scope import keras_defaults
 from nengo_dl.runtime.signals import Signals
 from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.runtime.spikes import Spikes
 from nengo_dl.runtime.stepper import Stepper
 from nengo_dl.tables import Table, show
 from nengo_dl.training import replicas
@@ -331,6 +332,29 @@ class Simulator:
             A probe, or a node with ``size_in=0``.
         """
         return self._opened("look up names").name_of(obj)
+
+    def spikes(self, probe: nengo.Probe) -> Spikes | list[Spikes]:
+        """
+        The times and neurons of a probe's spikes, with no dense array in between.
+
+        With a ``minibatch_size``, it gives a list, with one for each batch element.
+
+        Parameters
+        ----------
+        probe
+            An unfiltered probe of spiking neurons, or of a `PoissonInput` node.
+
+        Examples
+        --------
+        >>> with nengo.Network() as net:
+        ...     cell = nengo.Ensemble(1, 1, gain=[1], bias=[2])
+        ...     probe = nengo.Probe(cell.neurons)
+        >>> with Simulator(net, progress_bar=False) as sim:
+        ...     sim.run(0.1)
+        >>> times, indices = sim.spikes(probe)
+        """
+        found = self._recording.spikes(probe)
+        return found if self._simulation.batched else found[0]
 
     def trange(
         self, sample_every: float | None = None, dt: float | None = None

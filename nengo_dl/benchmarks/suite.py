@@ -12,6 +12,7 @@ from nengo_dl.benchmarks import (
     scaling,
     simulation,
     spike_trains,
+    spiking,
     sweep,
 )
 from nengo_dl.benchmarks.irregular import NETWORKS
@@ -128,6 +129,23 @@ SECTIONS = {
         ("sweep",),
         sweep.beside_a_loop,
         ("s: seconds for all cases, building included. rms_32: relative error.",),
+    ),
+    "spiking": Section(
+        "Sparse spiking networks, beside Brian2 in C++ standalone mode",
+        tuple(spiking.NETWORKS),
+        spiking.beside_brian2,
+        (
+            "us: microseconds a step on one core, in float32. us_64: in float64, as "
+            "Brian2 is. us_2_cores: in float32, on two cores.",
+            "hz: the mean rate over the second half. BRIAN2_PYTHON names the "
+            "interpreter that has Brian2.",
+        ),
+    ),
+    "events": Section(
+        "The cuba network with every spike recorded",
+        ("recorded",),
+        spiking.by_size,
+        ("ns_per_event: all of the time, by synaptic event. mib: peak memory.",),
     ),
     "length": Section(
         "Memory of long runs", ("memory",), scaling.by_length, ("mib: peak memory.",)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from nengo.exceptions import SimulationError
+from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.arrays import free_memory
 from nengo_dl.plan.circuit import Output
 from nengo_dl.plan.plan import Plan, Readout
+from nengo_dl.runtime.spikes import Events, Spikes, amplitude_of, spikes_in
 
 
 def period_of(output: Output, dt: float) -> float:
@@ -30,6 +31,10 @@ class _Track:
         self.count = 0
         #: Whether the last row stands in for the last step of a call in progress.
         self.provisional = False
+        #: Spikes are kept as events, which become ``rows`` only when those are read.
+        self.amplitude = amplitude_of(output)
+        self.events: list[Events] = []
+        self.expanded = 0
 
     @property
     def row_bytes(self) -> int:
@@ -37,6 +42,8 @@ class _Track:
 
     def needs(self, n_steps: int) -> int:
         """How many rows there may be after a run of this length."""
+        if self.amplitude is not None:
+            return 0
         if not self.output.keep_history:
             return self.count + 1 - self.provisional
         return self.count + (
@@ -44,19 +51,38 @@ class _Track:
         )
 
     def grow(self, length: int) -> None:
-        rows = np.empty((len(self.rows), length, self.rows.shape[2]), self.rows.dtype)
+        rows = np.zeros((len(self.rows), length, self.rows.shape[2]), self.rows.dtype)
         rows[:, : self.count] = self.rows[:, : self.count]
         self.rows = rows
+
+    def expand(self) -> None:
+        """Add the events that are not yet in the rows."""
+        fresh = self.events[self.expanded :]
+        length = self.count + sum(events.n_steps for events in fresh)
+        if length > self.rows.shape[1]:
+            needed = length * self.row_bytes
+            if needed > (free := free_memory(2 * needed)):
+                raise SimulationError(
+                    f"As a dense array, the spikes of {self.output.owner} need "
+                    f"{needed / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB of memory "
+                    "is free. Use sim.spikes(probe), which gives times and indices."
+                )
+            self.grow(max(length, self.count * 3 // 2 if 2 * needed < free else 0))
+        for events in fresh:
+            rows = self.rows[:, self.count :]
+            rows[events.where(len(rows), rows.shape[2])] = events.values
+            self.count, self.expanded = self.count + events.n_steps, self.expanded + 1
 
 
 class Recording:
     """
-    One array per probe, made long enough before a long run starts.
+    One array per probe, made long enough before a long run starts, or its events.
 
     ``catch_up`` is called before anything is read, to add what an engine still holds.
     """
 
     def __init__(self, plan: Plan, batch: int) -> None:
+        self._dt = plan.circuit.dt
         self._tracks = [_Track(readout, plan, batch) for readout in plan.readouts]
         self._by_probe = {track.output.owner: track for track in self._tracks}
         #: Whether any probe keeps one row for each call, and so needs ``end_call``.
@@ -70,16 +96,32 @@ class Recording:
         """A read-only view, as ``(batch, samples, ...)``."""
         self.catch_up()
         track = self._by_probe[probe]
+        track.expand()
         shape = (len(track.rows), track.count, *track.output.shape)
         view = track.rows[:, : track.count].reshape(shape)
         view.flags.writeable = False
         return view
+
+    def spikes(self, probe: object) -> list[Spikes]:
+        """A probe's spikes, for each batch element."""
+        self.catch_up()
+        track = next((t for t in self._tracks if t.output.owner is probe), None)
+        if track is None or track.amplitude is None:
+            raise ValidationError(
+                "expected a probe of this network, on spiking neurons or a "
+                "PoissonInput node, with no synapse or sample_every and with its "
+                f"history kept, got {probe}. Make one as nengo.Probe(ens.neurons).",
+                attr="Simulator.spikes.probe",
+            )
+        batch, _, size = track.rows.shape
+        return spikes_in(track.events, batch, size, self._dt, track.amplitude)
 
     def clear(self) -> None:
         """Forget everything. Arrays already handed out keep their values."""
         self.catch_up()
         for track in self._tracks:
             track.count, track.provisional = 0, False
+            track.events, track.expanded = [], 0
             track.grow(0)
 
     def reserve(self, n_steps: int) -> None:
@@ -109,6 +151,9 @@ class Recording:
         n_steps = values[0].shape[1] if values else 0
         self.reserve(n_steps)
         for track, rows in zip(self._tracks, values, strict=True):
+            if track.amplitude is not None:
+                track.events.append(Events.of(rows, first))
+                continue
             if not track.output.keep_history:
                 track.count, rows = track.count - track.provisional, rows[:, -1:]
                 track.provisional = True
@@ -123,12 +168,22 @@ class Recording:
         for track in self._tracks:
             track.provisional = False
 
-    def arrays(self) -> list[np.ndarray]:
+    def arrays(self) -> list[np.ndarray | list[tuple]]:
         """Everything recorded, in the order of the probes."""
         self.catch_up()
-        return [track.rows[:, : track.count] for track in self._tracks]
+        return [
+            t.rows[:, : t.count] if t.amplitude is None else list(map(tuple, t.events))
+            for t in self._tracks
+        ]
 
-    def load(self, arrays: Sequence[np.ndarray]) -> None:
+    def load(self, arrays: Sequence[np.ndarray | list[tuple]]) -> None:
         """Take over the result of ``arrays``."""
         for track, rows in zip(self._tracks, arrays, strict=True):
-            track.rows, track.count = np.array(rows), rows.shape[1]
+            if isinstance(rows, list):
+                track.events = [Events(*events) for events in rows]
+                # The probe may have been edited since it recorded these.
+                track.amplitude = track.amplitude or 1.0
+            elif track.amplitude is not None:
+                track.events = [Events.of(rows, 1)]
+            else:
+                track.rows, track.count = np.array(rows), rows.shape[1]
