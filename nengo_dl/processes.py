@@ -7,6 +7,7 @@ import numpy as np
 from nengo.exceptions import ValidationError
 from nengo.params import NdarrayParam
 from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
 
 from nengo_dl._support import entries
 
@@ -47,17 +48,24 @@ class Trains:
             self._number, self._places = number, np.sort(steps * self._size + channels)
         return self._places
 
-    def rows(self, first: int, n_steps: int) -> np.ndarray:
-        """The ``(n_steps, size)`` outputs from step ``first`` on."""
-        values, end = np.zeros(n_steps * self._size), first + n_steps
+    def _places_in(self, first: int, n_steps: int) -> np.ndarray:
+        """The same for these steps, counted from the first."""
+        parts, end = [], first + n_steps
         for number in range(first // self._length, (end - 1) // self._length + 1):
             places = self._block(number)
             start, stop = places.searchsorted((first * self._size, end * self._size))
-            np.add.at(values, places[start:stop] - first * self._size, 1 / self._dt)
-        return values.reshape(n_steps, self._size)
+            parts.append(places[start:stop])
+        return np.concatenate(parts) - first * self._size
+
+    def rows(self, first: int, n_steps: int) -> coo_array:
+        """The ``(n_steps, size)`` outputs from step ``first`` on."""
+        places, counts = np.unique(self._places_in(first, n_steps), return_counts=True)
+        entries = counts / self._dt, np.divmod(places, self._size)
+        return coo_array(entries, shape=(n_steps, self._size))
 
     def __call__(self, t: float) -> np.ndarray:
-        return self.rows(round(t / self._dt), 1)[0]
+        places = self._places_in(round(t / self._dt), 1)
+        return np.bincount(places, minlength=self._size) / self._dt
 
 
 class PoissonInput(nengo.Process):

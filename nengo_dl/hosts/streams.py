@@ -7,12 +7,13 @@ from itertools import repeat
 
 import numpy as np
 from nengo.builder import Operator
+from scipy.sparse import coo_array
 
 from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts import faults
 
 #: The values of ``n`` steps from ``first`` on, or None to have each step called.
-Bulk = Callable[[int, int], np.ndarray | None]
+Bulk = Callable[[int, int], np.ndarray | coo_array | None]
 
 
 @dataclass
@@ -66,10 +67,14 @@ class _Outlet:
         #: The last step that has its value.
         self.until = 0
 
-    def add(self, row: int, values: np.ndarray) -> None:
-        rows = self.rows[row : row + len(values)]
-        rows[...] = values if rows.ndim == 2 else values[:, None]
-        self.until += len(values)
+    def add(self, row: int, values: np.ndarray | coo_array) -> None:
+        rows = self.rows[row : row + values.shape[0]]
+        if isinstance(values, coo_array):  # Spikes, which no two batch elements share.
+            rows[...] = 0
+            rows[values.row, values.col] = values.data
+        else:
+            rows[...] = values if rows.ndim == 2 else values[:, None]
+        self.until += len(rows)
 
 
 class Pump:
@@ -136,7 +141,9 @@ class Pump:
             return
         if (values := stream.bulk(first + done, n_steps - done)) is not None:
             dtype = outlet.rows.dtype
-            if not is_finite(values, dtype):
+            if isinstance(values, coo_array) and not is_finite(values.data, dtype):
+                values = values.toarray()
+            if isinstance(values, np.ndarray) and not is_finite(values, dtype):
                 bad = next(i for i, v in enumerate(values) if not is_finite(v, dtype))
                 t = (first + done + bad) * self._dt
                 raise faults.non_finite(stream.operator, t, values[bad], dtype)
