@@ -31,12 +31,17 @@ def _reach(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     )
 
 
+def _output_of(plan: Plan, op: SimProcess) -> FilterState | None:
+    name = f"{plan.circuit.names.get(op.output)}.y"
+    span = plan.spans.get(op.output, plan.named_state.get(name))
+    return span and FilterState((span,), np.eye(1))
+
+
 def _state_of(plan: Plan, op: SimProcess) -> FilterState | None:
     dt, order = plan.circuit.dt, len(op.state["X"].initial_value)
     ours = filters.system_of(op.process, dt)
     if len(ours.A) == 0:  # The output is the state.
-        span = plan.spans.get(op.output)
-        return FilterState((span,), np.eye(1)) if span and order == 1 else None
+        return _output_of(plan, op) if order == 1 else None
     stem = plan.circuit.names.get(op.output)
     names = [f"{stem}.{name}" for name in filters.state_names(len(ours.A))]
     if len(ours.A) != order or not all(name in plan.named_state for name in names):
@@ -51,11 +56,13 @@ def _state_of(plan: Plan, op: SimProcess) -> FilterState | None:
 
 
 def filter_state(plan: Plan, signal: Signal) -> FilterState | None:
-    """Where a signal is, if it is the state of a filter that the plan runs itself."""
+    """Where a signal is, if it belongs to a filter that the plan runs itself."""
     for op in plan.circuit.operators:
-        if isinstance(op, SimProcess) and op.state.get("X") is signal:
-            linear = isinstance(op.process, nengo.LinearFilter) and filters.is_filter(
-                op
-            )
-            return _state_of(plan, op) if linear else None
+        if isinstance(op, SimProcess) and filters.is_filter(op):
+            if op.output is signal and op.mode == "set":
+                return _output_of(plan, op)
+            if op.state.get("X") is signal and isinstance(
+                op.process, nengo.LinearFilter
+            ):
+                return _state_of(plan, op)
     return None

@@ -138,6 +138,11 @@ class Signals(Mapping[Signal, np.ndarray]):
         (array.data if signal.sparse else array)[...] = given  # type: ignore[index]
         self.take_writes()
 
+    def reset(self, signal: Signal) -> None:
+        """Give a signal the initial value that Nengo built."""
+        value = signal.initial_value
+        self[signal] = sparse_entries(value)[2] if signal.sparse else value
+
     def _read(self, base: Signal) -> np.ndarray:
         home, circuit = self._homes[base], self._plan.circuit
         if isinstance(home, Span):

@@ -207,3 +207,17 @@ def test_no_array_of_data_takes_a_write_that_would_be_lost():
         for array in arrays:
             with pytest.raises(ValueError, match="read-only|WRITEABLE"):
                 array.setflags(write=True)
+
+
+def test_a_rules_traces_can_be_read_and_all_state_can_be_reset():
+    def script(sim, net):
+        sim.run_steps(20)
+        trace = sim.model.sig[net.learned.learning_rule]["activities"]
+        seen = [sim.signals[trace].copy()]
+        (op,) = (op for op in sim.model.operators if trace in op.sets)
+        for signal in (op.state["X"], sim.model.sig[net.ens.neurons]["voltage"]):
+            sim.signals.reset(signal)
+        sim.run_steps(20)
+        return seen
+
+    both(script)
