@@ -35,6 +35,8 @@ class Settings:
     surrogate: Any = False
     checkpoint_steps: int | bool | None = None
     loihi_weights: bool = False
+    #: Set for exports: functions of time come from the plan's clock, not from NumPy.
+    self_contained: bool = False
 
 
 def _refuse(name: str, expected: str, value: Any) -> ValidationError:
@@ -118,6 +120,11 @@ _OPTIONS = {
     "trainable_constants": _Option(
         _names, (nengo.Ensemble, nengo.Connection), innermost=True
     ),
+    "trace": _Option(
+        _optional_flag,
+        (nengo.Ensemble, nengo.Connection, nengo.Node, nengo.Probe),
+        innermost=True,
+    ),
     "keep_history": _Option(_flag, (nengo.Probe,)),
     "stateful": _Option(_flag),
     "inference_only": _Option(_flag),
@@ -151,8 +158,8 @@ def configure_settings(**kwargs: Any) -> None:
     Set options on the network whose ``with`` block is open.
 
     Options that are not named keep their values, and a call that is refused changes
-    none. A simulator reads them when it is made. Those that begin with ``trainable``
-    go to the innermost open network, and the rest to the outermost.
+    none. A simulator reads them when it is made. ``trace``, and those that begin with
+    ``trainable``, go to the innermost open network, and the rest to the outermost.
 
     Parameters
     ----------
@@ -168,6 +175,11 @@ def configure_settings(**kwargs: Any) -> None:
         The same for any constants of neuron types, such as ``"tau_rc"``, ``"inc_n"`` or
         ``"threshold"``, and for a synapse's ``"tau"``. Each neuron, or channel of a
         synapse, trains its own value.
+    trace : bool or None
+        If False, your own neuron types, synapses, rules and functions are not compiled,
+        but called in Python at every step, where a debugger can see them. It is
+        inherited as ``trainable`` is, and enables ``net.config[obj].trace`` for an
+        ensemble, node, connection or probe.
     keep_history : bool
         If False, probes keep only the last step of each call. It also enables
         ``net.config[probe].keep_history``.

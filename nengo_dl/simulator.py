@@ -202,9 +202,18 @@ class Simulator:
     @contextlib.contextmanager
     def _trainer(self, action: str) -> Iterator[Trainer]:
         with self._changing(action) as simulation:
+            simulation.follow_code()
             trainer = self._trainer_of(simulation)
             with simulation.store.shared():
                 yield trainer
+            simulation.plan.tracing.warn_if_changed(action)
+
+    def _current(self, action: str) -> Simulation:
+        """``_opened``, and compiled for the values that users' code would read now."""
+        simulation = self._opened(action)
+        if self._stepper is not None and self._stepper.running is None:
+            simulation.follow_code()
+        return simulation
 
     def close(self) -> None:
         """Free the engines. ``data`` keeps the parameters and what probes recorded."""
@@ -310,12 +319,12 @@ class Simulator:
     @property
     def tensor_graph(self) -> TensorGraph:
         """The Keras layer that simulates the network."""
-        return self._opened("use tensor_graph").graph
+        return self._current("use tensor_graph").graph
 
     @property
     def keras_model(self) -> keras.Model:
         """The Keras model around ``tensor_graph``, which ``fit`` trains."""
-        return self._trainer_of(self._opened("use keras_model")).keras_model
+        return self._trainer_of(self._current("use keras_model")).keras_model
 
     @property
     def node_inputs(self) -> dict[nengo.Node, keras.KerasTensor]:
@@ -559,7 +568,7 @@ class Simulator:
 
     def explain(self) -> Table:
         """Show, and return, the groups that a step runs and what each costs."""
-        table = explain.explain(self._opened("explain"))
+        table = explain.explain(self._current("explain"))
         show(table)
         return table
 
@@ -883,6 +892,7 @@ class Simulator:
             The format's own, such as ``inputs``, ``outputs`` and ``sample``. Its how-to
             guide lists them, and so does the error for one that it does not take.
         """
+        self._current("export")
         with self._changing("export") as simulation, simulation.store.shared():
             return deploy.export(simulation, path, format, **options)
 

@@ -57,7 +57,9 @@ class Stream:
     ) -> None:
         probes = choose_outputs(simulation.circuit, outputs, "Simulator.export.outputs")
         self.original = simulation
-        self.simulation = scratch = simulation.variant(probes, batch, CPU)
+        self.simulation = scratch = simulation.variant(
+            probes, batch, CPU, self_contained=True
+        )
         self.fed = choose_inputs(scratch.circuit, inputs, "Simulator.export.inputs")
         refuse_python(scratch, self.fed)
         self.dtype, self.graph = scratch.settings.dtype, scratch.graph

@@ -35,7 +35,7 @@ class Hosts:
 
     def __init__(self, plan: Plan, seed: int, idle: bool = False) -> None:
         self.circuit, self.roster, self.idle = plan.circuit, Roster(plan), idle
-        self.seed = seed
+        self.seed, self._ahead = seed, plan.tracing.ahead
         self.live: frozenset[Operator | None] = frozenset()
         #: The values that users have written over those of constant input nodes.
         self.levels: dict[Input, np.ndarray] = {}
@@ -72,6 +72,8 @@ class Hosts:
     def replan(self, plan: Plan) -> None:
         """Serve another plan of the circuit, and start only what is new to Python."""
         self.roster, self.changes = Roster(plan), self.changes + 1
+        self._ahead = plan.tracing.ahead
+        self._streams = {key: s for key, s in self._streams.items() if not s.pure}
         for copies in self._copies.values():
             copies.adopt(self.roster.locked)
 
@@ -143,6 +145,9 @@ class Hosts:
         if (op, row) not in self._streams:
             if self.idle:
                 stream = Stream(op, lambda t: 0.0, lambda first, n: np.zeros((n, 1)))
+            elif op in self._ahead:
+                call = op.fn if isinstance(op, SimPyFunc) else self.row(row)[op].step
+                stream = Stream(op, call, self._ahead[op], pure=True)
             elif isinstance(op, SimPyFunc):
                 stream = Stream(op, op.fn)
             else:
@@ -153,7 +158,8 @@ class Hosts:
         return self._streams[op, row]
 
     def _copied(self, op: Operator) -> bool:
-        return not (isinstance(op, SimPyFunc) or type(op.process) in processes.SHARED)
+        shared = isinstance(op, SimPyFunc) or op in self._ahead
+        return not (shared or type(op.process) in processes.SHARED)
 
     def pump(self, arrays: Mapping[Operator, np.ndarray], first_row: int = 0) -> Pump:
         """What fills each (batch, steps, size) array with its operator's values."""

@@ -33,12 +33,14 @@ class Stream:
     A node's function, or one copy of a process with no input.
 
     ``kept`` has values, for the steps from ``first`` on, that were computed and not
-    used. They serve if those steps come next, so that no step is computed twice.
+    used. They serve if those steps come next, so that no step is computed twice. A
+    ``pure`` function keeps none: nothing can tell, and what it reads may change.
     """
 
     operator: Operator
     function: Callable[[float], object]
     bulk: Bulk | None = None
+    pure: bool = False
     first: int = 0
     kept: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
@@ -51,6 +53,7 @@ class Stream:
 
     def keep(self, first: int, rows: np.ndarray) -> None:
         """Put unused values back, before any that are still kept."""
+        rows = rows[:0] if self.pure else rows
         follows = len(self.kept) and self.first == first + len(rows)
         self.kept = np.concatenate([rows, self.kept]) if follows else rows.copy()
         self.first = first

@@ -16,11 +16,15 @@ logger = logging.getLogger(__name__)
 __all__ = ["Circuit", "Plan", "describe", "make_plan"]
 
 
-def make_plan(circuit: Circuit) -> Plan:
-    """Turn thousands of small operators into a few groups of array operations."""
+def make_plan(circuit: Circuit, earlier: Plan | None = None) -> Plan:
+    """
+    Turn thousands of small operators into a few groups of array operations.
+
+    A plan that takes over from an ``earlier`` one keeps the traces that still hold.
+    """
     with collector_paused():
-        flow = read(circuit)
-        plan = lay_out(flow, schedule(flow))
+        flow, tracing = read(circuit, earlier.tracing if earlier else None)
+        plan = lay_out(flow, schedule(flow), tracing)
         del flow  # Or the collector goes through it when it starts again.
     if logger.isEnabledFor(logging.DEBUG):
         logger.debug("Plan of %d operators:\n%s", len(circuit.operators), listing(plan))

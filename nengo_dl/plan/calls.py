@@ -18,6 +18,9 @@ from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.usage import Usage, declared_writes
 
+#: Why an operator under ``trace=False`` runs in Python.
+TURNED_OFF = "tracing is turned off for it"
+
 _KNOWN = ("nengo.", "nengo_dl.processes")
 
 
@@ -35,6 +38,15 @@ def _is_users(thing: object) -> bool:
 def may_share_state(op: Operator | None) -> bool:
     """Whether an operator with no input runs a user's code, which may share state."""
     return _is_users(op.process) if isinstance(op, SimProcess) else op is not None
+
+
+def caller(op: Operator) -> str:
+    """The name of the user's function or class behind an operator."""
+    if isinstance(op, SimPyFunc):
+        return getattr(op.fn, "__name__", type(op.fn).__name__)
+    if registry.is_tensor_node(op):
+        return str(op.tag)
+    return type(registry.subject(op)).__name__
 
 
 def runs_ahead(op: Any) -> bool:
@@ -97,9 +109,11 @@ def kind_of(batch: Sequence[Unit], circuit: Circuit) -> kinds.Kind:
     return _call_to(merging.merged(ops) if len(ops) > 1 else ops[0], kind.call, circuit)
 
 
-def read_call(flow: Flow, op: Any, family: int | None, closed_loop: bool) -> None:
+def read_call(
+    flow: Flow, op: Any, family: int | None, closed_loop: bool, reason: str | None
+) -> None:
     """
-    Add an operator that has no built-in kernel.
+    Add an operator that has no built-in kernel, and for some ``reason`` no trace.
 
     In a ``closed_loop``, some operator is called in Python at every step.
     """
@@ -109,21 +123,22 @@ def read_call(flow: Flow, op: Any, family: int | None, closed_loop: bool) -> Non
         (flow.increment if op.mode == "inc" else flow.write)(op.output, value)
         return
     if not compiled:
-        _check_host(op, subject)
+        _check_host(op, subject, reason)
     cls = kinds.Compiled if compiled else kinds.Host
     call = _call_to(op, cls, circuit, flow.usage)
     for signal, value in zip(call.writes, add_call(flow, call, family), strict=True):
         flow.write(signal, value)
 
 
-def _check_host(op: Operator, subject: Any) -> None:
+def _check_host(op: Operator, subject: Any, reason: str | None) -> None:
     if type(op).make_step is Operator.make_step:
         raise BuildError(
             f"{op} cannot be simulated: {type(op).__name__} has no make_step. Give it "
             "one, or a kernel with nengo_dl.register_kernel."
         )
     if (
-        not isinstance(op, SimPyFunc)
+        reason not in (None, TURNED_OFF)
+        and not isinstance(op, SimPyFunc)
         and type(subject).__module__.split(".")[0] != "nengo"
     ):
         what = "neuron type" if isinstance(op, SimNeurons) else "class"
@@ -135,8 +150,8 @@ def _check_host(op: Operator, subject: Any) -> None:
             else ""
         )
         warn(
-            f"The {what} {name} has no compiled kernel, so its NumPy code runs in "
-            "Python at every step, once per batch element. That is no faster than "
-            "Nengo, and passes no gradient. To compile it, use "
-            f"nengo_dl.register_kernel({name}).{shared}"
+            f"The {what} {name} has no compiled kernel, because {reason}. Its NumPy "
+            "code runs in Python at every step, once per batch element, which is no "
+            "faster than Nengo and passes no gradient. To compile it, change that "
+            f"line or use nengo_dl.register_kernel({name}).{shared}"
         )

@@ -144,7 +144,8 @@ class Circuit:
 
     The parameters of ``draws`` are among ``parameters``. Of them, ``starts`` gives the
     one that replaces a signal's initial value, and ``scales`` the one that replaces
-    the ``scale`` of a ``SimVoja``.
+    the ``scale`` of a ``SimVoja``. The code of the ``untraced`` operators is to run in
+    Python, whatever it does.
     """
 
     operators: tuple[Operator, ...]
@@ -162,3 +163,4 @@ class Circuit:
     draws: tuple[Draw, ...] = ()
     starts: dict[Signal, Parameter] = field(default_factory=dict)
     scales: dict[Operator, Parameter] = field(default_factory=dict)
+    untraced: tuple[Operator, ...] = ()

@@ -18,6 +18,7 @@ from nengo_dl.models import registry
 from nengo_dl.plan import names
 from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
 from nengo_dl.plan.draws import DrawFinder
+from nengo_dl.plan.owners import untraced
 from nengo_dl.plan.trainability import trainability
 from nengo_dl.plan.tuning import tuned_parameters
 
@@ -59,6 +60,7 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         draws=random.draws,
         starts=random.starts,
         scales=random.scales,
+        untraced=untraced(model, operators, places),
     )
 
 

@@ -87,6 +87,8 @@ class Flow:
         self.entries: dict[Parameter, int] = {}
         #: The state that holds each signal which outlives the step.
         self.kept: dict[Signal, Port] = {}
+        #: As ``Plan.factored``.
+        self.factored: dict[str, Signal] = {}
         self.parameters = {p.signal: p for p in circuit.parameters}
         self._parts: dict[Signal, list[Affine]] = {}
         self._holds: dict[Signal, Unit] = {}

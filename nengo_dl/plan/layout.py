@@ -22,9 +22,10 @@ from nengo_dl.plan.plan import (
     Span,
     Terms,
 )
+from nengo_dl.plan.traced.selection import Tracing
 
 
-def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
+def lay_out(flow: Flow, batches: list[list[Unit]], tracing: Tracing) -> Plan:
     """The plan that runs these batches of units, each as a group."""
     circuit = flow.circuit
     banks = _banks(flow, [unit for batch in batches for unit in batch])
@@ -52,6 +53,8 @@ def lay_out(flow: Flow, batches: list[list[Unit]]) -> Plan:
     n_early = sum(not batch[0].update for batch in batches)
     return Plan(
         circuit=circuit,
+        tracing=tracing,
+        factored=flow.factored,
         banks=banks,
         slots={
             parameter: Slot(i, j)

@@ -5,7 +5,7 @@ Each one's change is ``outer(left, right) + decay[:, None] * W``. Keeping those 
 for the next step, in place of the matrix, leaves one pass over the weights per step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,11 +15,14 @@ from nengo.builder import learning_rules as rules
 from nengo.builder.operator import Copy
 from nengo.exceptions import BuildError
 
-from nengo_dl.expr.passes import RESIDUAL
-from nengo_dl.models import registry
+from nengo_dl.expr.passes import COMPENSATED_SUM, RESIDUAL, SUM
+from nengo_dl.models import Dynamics, registry
 from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.flow import Flow, Port, Unit
+
+#: For each outer product of a rule's change, whether the weights' decay goes with it.
+Decays = tuple[bool, ...]
 
 
 @dataclass(frozen=True)
@@ -133,26 +136,60 @@ def _fitted(flow: Flow, change: Change, op: Any) -> Change:
     return Change(fit(change.left, shape[0]), fit(change.right, shape[1]), decay)
 
 
+def factors_of(name: str, state: Iterable[str]) -> list[str]:
+    """Of these names of state, those of the vectors behind the change ``name``."""
+    return [other for other in state if other.rpartition(".")[0] == name]
+
+
+def pending(
+    name: str, state: Mapping[str, np.ndarray], weights: np.ndarray
+) -> np.ndarray:
+    """The change ``name`` that ``(batch, size)`` weights are yet to get."""
+    total = state.get(name, np.zeros_like(weights))
+    for factor in factors_of(name, state):
+        x = state[factor][:, :, None]
+        if factor.startswith(f"{name}.left"):
+            right = state[f"{name}.right{factor.removeprefix(f'{name}.left')}"]
+            total = total + (x * right[:, None]).reshape(weights.shape)
+        elif factor.startswith(f"{name}.decay"):
+            total = total + (x * weights.reshape(*x.shape[:2], -1)).reshape(
+                weights.shape
+            )
+    return total
+
+
 class Learning:
     """Reads the rules of one circuit, and the copies that apply their changes."""
 
-    def __init__(self, flow: Flow, overwritten: set[Signal]) -> None:
-        """``overwritten`` are the signals that code may change without saying so."""
-        self.flow = flow
-        #: The copies that need no reading, because a ``Plastic`` unit does their work.
+    def __init__(
+        self,
+        flow: Flow,
+        overwritten: set[Signal],
+        outer_form: Callable[[Operator, Signal, Signal], Decays | None],
+    ) -> None:
+        """
+        ``overwritten`` are the signals that code may change without saying so.
+
+        ``outer_form(op, delta, weights)`` is None for all but users' compiled rules.
+        """
+        self.flow, self._outer_form = flow, outer_form
+        #: The copies that need no reading, because a unit made here does their work.
         self.applied: set[Operator] = set()
         self._holds: dict[Operator, list[dict[str, Unit]]] = {}
         for weights, copies in flow.usage.writers.items():
             if weights.ndim != 2 or weights in overwritten:
                 continue
-            found = [self._rule_behind(copy, weights) for copy in copies]
-            terms = [self._decays(op, weights) for op in found]
+            if not all(found := [self._rule_behind(c, weights) for c in copies]):
+                continue
+            terms = list(map(self._decays, found, copies))
             if all(terms) and sum(map(sum, terms)) <= 1:
                 self._add_plastic(weights, dict(zip(found, terms, strict=True)))
-                self.applied.update(copies)
+            else:
+                self._add_sum(weights, copies)
+            self.applied.update(copies)
 
     def _rule_behind(self, copy: Any, weights: Signal) -> Operator | None:
-        """For ``weights += delta``, the one operator that touches ``delta``."""
+        """For ``weights += delta``, the one operator that updates ``delta``."""
         if not (
             type(copy) is Copy
             and copy.inc
@@ -161,21 +198,37 @@ class Learning:
             and copy.src.shape == weights.shape
         ):
             return None
-        usage, delta = self.flow.usage, copy.src
-        op = next(iter(usage.writers.get(delta, ())), None)
-        alone = usage.only_writer(op, delta) and usage.only_reader(copy, delta)
-        if alone and op is not None and delta in op.updates:
-            return None if delta.initial_value.any() else op
-        return None
+        op, *others = self.flow.usage.writers.get(copy.src) or [None]
+        return op if op and not others and copy.src in op.updates else None
 
-    def _decays(self, op: Any, weights: Signal) -> tuple[bool, ...]:
-        """For each outer product of a rule, whether it has a decay of ``weights``."""
-        rule = rule_of(self.flow, op) if op and op.updates else None
+    def _decays(self, op: Any, copy: Any) -> Decays:
+        """Empty, unless the rule's change is never needed as a matrix."""
+        delta, weights = copy.src, copy.dst
+        if not self.flow.usage.only_reader(copy, delta) or delta.initial_value.any():
+            return ()
+        if (traced := self._outer_form(op, delta, weights)) is not None:
+            return traced
+        rule = rule_of(self.flow, op)
         if rule is None or (rule in _DECAYING and op.weights is not weights):
             return ()
         return (rule in _DECAYING,)
 
-    def _add_plastic(self, weights: Signal, ops: dict[Any, tuple[bool, ...]]) -> None:
+    def _add_sum(self, weights: Signal, copies: list[Any]) -> None:
+        """Weights whose changes come as whole matrices."""
+        flow, size = self.flow, weights.size
+        change = Affine.sum(size, [flow.read(copy.src) for copy in copies])
+        rest = _residual(flow, weights, "state")
+        kind = kinds.Elementwise(Dynamics("Learning", COMPENSATED_SUM if rest else SUM))
+        port = flow.kept[weights] = flow.state(weights)
+        unit = Unit(kind, {"change": change}, kinds.Population(size), essential=True)
+        flow.add(unit, state=port, **rest)
+        flow.write(weights, port.value)
+
+    def is_plastic(self, op: Operator) -> bool:
+        """Whether a rule is to give its changes to ``keep``."""
+        return op in self._holds
+
+    def _add_plastic(self, weights: Signal, ops: dict[Any, Decays]) -> None:
         flow, (rows, columns) = self.flow, weights.shape
         inputs, decays = {}, []
         for op, terms in ops.items():
@@ -194,6 +247,9 @@ class Learning:
                 for name, unit in holds.items():
                     inputs[f"{name}{len(decays)}"] = unit.outputs["y"].value
                 decays.append(decay)
+            if rule_of(flow, op) is None:
+                name = str(holds["left"].outputs["y"].name)
+                flow.factored[name.rpartition(".")[0]] = weights
         port = flow.kept[weights] = flow.state(weights)
         unit = Unit(kinds.Plastic(rows, columns, tuple(decays)), inputs, essential=True)
         flow.add(unit, weights=port, **_residual(flow, weights, "weights"))

@@ -11,13 +11,16 @@ The plan holds structure and never a parameter's value. Nothing here has a batch
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from nengo.builder import Signal
 
 from nengo_dl.plan.circuit import Circuit, Output, Parameter
 from nengo_dl.plan.kinds import Kind
+
+if TYPE_CHECKING:
+    from nengo_dl.plan.traced.selection import Tracing
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +137,10 @@ class Plan:
 
     ``named_state`` divides all of ``state`` by the Nengo objects that it belongs to.
     Files use these names, which unlike the buffers' depend on the network alone.
+
+    ``tracing`` says which of users' code is compiled, and whether that is still right.
+    ``factored`` has the weights under each of users' rules whose change is kept as
+    vectors, by the name that it would have as a matrix.
     ``spans`` has the same state by signal, where it is one.
     """
 
@@ -148,6 +155,8 @@ class Plan:
     groups: tuple[Group, ...]
     updates: tuple[Group, ...]
     readouts: tuple[Readout, ...]
+    tracing: "Tracing"
+    factored: Mapping[str, Signal]
 
     @cached_property
     def starts(self) -> Mapping[str, Parameter]:

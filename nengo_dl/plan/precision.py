@@ -15,14 +15,14 @@ from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan.flow import Flow, Port
 
 # Without compensation, the error is then at most about one part in 10,000.
-_SLOWEST = 2.0**-11
+SLOWEST = 2.0**-11
 # Training may lengthen a time constant, and the state must not depend on its value.
 _TRAINING_MARGIN = 8
 
 
 def is_slow(flow: Flow, h: ArrayLike, tuned: bool = False) -> bool:
     """Whether a state that moves by this fraction in a step needs compensation."""
-    limit = _SLOWEST * (_TRAINING_MARGIN if tuned else 1)
+    limit = SLOWEST * (_TRAINING_MARGIN if tuned else 1)
     return flow.circuit.settings.dtype == "float32" and bool(np.min(h) < limit)
 
 

@@ -15,17 +15,20 @@ from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.circuit import Circuit, sparse_entries
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.plan.learning import RULES, Learning, rule_of
+from nengo_dl.plan.traced.reading import TracedReader
+from nengo_dl.plan.traced.selection import Tracing
 from nengo_dl.plan.usage import declared_writes
 from nengo_dl.projections.operators import SimPast, SimProjection, SimSTDP
 
 
-def read(circuit: Circuit) -> Flow:
+def read(circuit: Circuit, earlier: Tracing | None) -> tuple[Flow, Tracing]:
     """The units of a circuit, with its linear glue folded into their inputs."""
-    return _Reader(circuit).run()
+    reader = _Reader(circuit, earlier)
+    return reader.run(), reader.tracing
 
 
 class _Reader:
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, circuit: Circuit, earlier: Tracing | None) -> None:
         self.circuit = circuit
         self.flow = flow = Flow(circuit)
         self.families = merging.families(circuit, flow.usage)
@@ -59,13 +62,18 @@ class _Reader:
             for cls in set(map(type, circuit.operators))
         }
         self.opaque = {op for op in circuit.operators if not self._understands(op)}
+        self.tracing = Tracing(circuit, flow.usage, self.opaque, earlier)
+        self.traced = TracedReader(flow, self.tracing)
+        self.opaque -= self.tracing.codes.keys()
         stepped = self.opaque.difference(source.operator for source in circuit.inputs)
         #: Whether Python is called at every step, so that no user's code may run ahead.
         self.closed_loop = not all(
             calls.is_compiled(op) or calls.runs_ahead(op) for op in stepped
         )
-        in_place = (calls.changed_in_place(op, flow.usage) for op in self.opaque)
-        self.learning = Learning(flow, {s.base for some in in_place for s in some})
+        in_place = [calls.changed_in_place(op, flow.usage) for op in self.opaque]
+        in_place += map(self.traced.changed_in_place, self.tracing.codes)
+        overwritten = {signal.base for some in in_place for signal in some}
+        self.learning = Learning(flow, overwritten, self.traced.outer_form)
 
     def run(self) -> Flow:
         flow, circuit = self.flow, self.circuit
@@ -77,8 +85,11 @@ class _Reader:
                 self._read_live_input(op)
             elif op in skipped:
                 continue
+            elif op in self.tracing.codes:
+                self.traced.read(op, self.learning)
             elif op in self.opaque:
-                calls.read_call(flow, op, self.families.get(op), self.closed_loop)
+                family, reason = self.families.get(op), self.tracing.reasons.get(op)
+                calls.read_call(flow, op, family, self.closed_loop, reason)
             else:
                 self.readers[self._known[type(op)]](op)
         updated = {op.output for op in self.synapses} | self.projections.late
@@ -91,6 +102,7 @@ class _Reader:
                 value = flow.compute(kinds.Sum(), value.size, x=value)
             flow.readouts.append((value, signal.base in updated))
         flow.finish()
+        self.tracing.watch()
         return flow
 
     def _understands(self, op: Any) -> bool:
@@ -133,7 +145,7 @@ class _Reader:
         if not self.closed_loop:
             return set()
         operators = (source.operator for source in self.circuit.inputs)
-        return set(filter(calls.may_share_state, operators))
+        return set(filter(calls.may_share_state, operators)) - self.tracing.codes.keys()
 
     def _read_live_input(self, op: Any) -> None:
         """The value is feed plus call: in any run, one of the two gives zeros."""
@@ -149,6 +161,7 @@ class _Reader:
                 type(op) is SimProcess
                 and op.mode == "update"
                 and op not in self.opaque
+                and op not in self.tracing.codes
                 and self.flow.usage.only_writer(op, op.output)
                 and not op.output.initial_value.any()
             ):

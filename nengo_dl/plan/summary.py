@@ -1,7 +1,6 @@
 """Describing a plan: what each group is, reads, writes and costs."""
 
-from nengo_dl.models import registry
-from nengo_dl.plan import kinds
+from nengo_dl.plan import calls, kinds
 from nengo_dl.plan.plan import Group, Plan
 
 # Arithmetic operations per neuron and step, roughly; rate curves include a logarithm.
@@ -14,20 +13,10 @@ def title(group: Group) -> str:
     kind = group.kind
     name = type(kind).__name__
     if isinstance(kind, kinds.Call):
-        return f"{name} {caller(kind)}"
+        return f"{name} {calls.caller(kind.operator)}"
     if isinstance(kind, kinds.Elementwise):
         return f"{name} {kind.dynamics.name}"
     return f"{name} {kind.role}" if isinstance(kind, kinds.Matmul) else name
-
-
-def caller(kind: kinds.Call) -> str:
-    """The user's function or class behind a call."""
-    op = kind.operator
-    if (function := getattr(op, "fn", None)) is not None:
-        return getattr(function, "__name__", type(function).__name__)
-    if registry.is_tensor_node(op):
-        return str(op.tag)
-    return type(registry.subject(op)).__name__
 
 
 def size(group: Group) -> int:

@@ -27,7 +27,8 @@ class Watchdog:
         plan = simulation.plan
         buffers = {span.buffer for span in plan.learned.values()}
         for group in (*plan.groups, *plan.updates):
-            if isinstance(group.kind, _FINITE):
+            users = isinstance(group.kind, kinds.Neurons) and group.kind.model is None
+            if isinstance(group.kind, _FINITE) and not users:
                 buffers.update(group.outputs.values())
         self._spans = {
             name: span

@@ -6,6 +6,7 @@ What ``compile`` set up is left out.
 """
 
 import pickle
+from dataclasses import replace
 from typing import Any
 
 import nengo
@@ -37,6 +38,7 @@ def capture(simulation: Simulation, recording: Recording) -> dict[str, Any]:
 def progress_of(simulation: Simulation) -> dict[str, Any]:
     """A simulation's options, and where it stands."""
     store, parameters = simulation.store, simulation.circuit.parameters
+    running = simulation.hosts.row(0).running
     names = (parameter.name for parameter in parameters)
     return {
         "options": {
@@ -52,6 +54,7 @@ def progress_of(simulation: Simulation) -> dict[str, Any]:
         "state": store.get_named_state(),
         "step": store.step,
         "processes": simulation.hosts.position(),
+        "in Python": [op for op in simulation.plan.tracing.reasons if op in running],
     }
 
 
@@ -74,6 +77,9 @@ def revive(saved: dict[str, Any]) -> tuple[Simulation, Recording]:
 
 def resumed(model: Model, circuit: Circuit, progress: dict[str, Any]) -> Simulation:
     """A new simulation that stands where `progress_of` saw one."""
+    # The positions are those of the operators that ran in Python. Once, all users' did.
+    untraced = (*circuit.untraced, *progress.get("in Python", circuit.operators))
+    circuit = replace(circuit, untraced=tuple(dict.fromkeys(untraced)))
     simulation = Simulation(model, circuit, **progress["options"])
     simulation.seed, store = progress["seed"], simulation.store
     values, named = progress["parameters"], simulation.plan.named_state

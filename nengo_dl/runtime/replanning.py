@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from nengo.builder import Signal
 
+from nengo_dl.plan.learning import factors_of, pending
 from nengo_dl.plan.plan import Plan, Span
 from nengo_dl.storage.store import part
 
@@ -32,4 +33,13 @@ def carried_state(
             values[span] = part(state, old.spans[signal])
         elif signal in in_python:
             values[span] = in_python[signal]
+    named = {name: part(state, span) for name, span in old.named_state.items()}
+    for name, weights in {**old.factored, **new.factored}.items():
+        change = pending(name, named, part(state, old.spans[weights]))
+        for factor in factors_of(name, new.named_state):
+            values.pop(new.named_state[factor], None)
+        if name in new.factored:  # It is made now, before a step that would make it.
+            values[new.spans[weights]] = values[new.spans[weights]] + change
+        else:
+            values[new.named_state[name]] = change
     return values

@@ -90,6 +90,11 @@ class Simulation:
         self.catch_up()
         self.signals.take_writes()
 
+    def follow_code(self) -> None:
+        """Plan again if compiled code has read a value that is no longer the same."""
+        if self.plan.tracing.outdated():
+            self.replan(make_plan(self.circuit, self.plan))
+
     def replan(self, plan: Plan) -> None:
         """
         Go on, between two steps, under another plan of the circuit.
@@ -183,6 +188,8 @@ class Simulation:
             self.seed, self.next_seed, self.seed_given = self.next_seed, None, True
         self.hosts.forget()
         if processes:
+            self.plan.tracing.restart()
+            self.follow_code()
             self.hosts.reset(self.seed)
         if parameters:
             self.hosts.clear_levels()

@@ -93,6 +93,7 @@ class Stepper:
             return
         if data is not None or not simulation.settings.use_loop:
             arrays = _checked(simulation, data, n_steps)
+        simulation.follow_code()
         if simulation.plan is not self._plan:
             self._follow(simulation.plan)
         tracker = progress(bar, "Simulating", n_steps) if bar else None
@@ -188,6 +189,7 @@ class Stepper:
                     self._feed_and_advance(engine, feeder, n, arrays, offset)
             else:
                 self._feed_and_advance(engine, feeder, n, arrays, offset)
+            self._plan.tracing.ran(engine.step + 1 - first, python)
             self._unchecked += engine.step + 1 - first
             if self._unchecked >= _CHECK_EVERY:
                 intact = self._collected < first and not self._outdated()

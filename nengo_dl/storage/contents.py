@@ -8,6 +8,7 @@ import numpy as np
 
 from nengo_dl.plan.circuit import Draw, Drawn, Parameter, sparse_entries
 from nengo_dl.plan.draws import origin_number
+from nengo_dl.plan.learning import factors_of
 from nengo_dl.plan.plan import Plan
 from nengo_dl.projections.operators import SimProjection
 from nengo_dl.storage.params_format import (
@@ -98,7 +99,7 @@ class Contents:
         circuit = self.plan.circuit
         values = self.values(store)
         state = store.get_named_state() if self.state else {}
-        values |= {field: state[name] for field, name in self.state.items()}
+        values |= {f: state[name] for f, name in self.state.items() if name in state}
         origins = store.get_many(draw.origin for draw in circuit.draws)
         draws: Header = {
             draw.place: {
@@ -163,15 +164,19 @@ def _layer_fields(plan: Plan, layer_of: Mapping[Any, Any]) -> dict[Field, LayerW
 
 
 def _state_fields(plan: Plan) -> dict[Field, str]:
+    sizes = {name: span.size for name, span in plan.named_state.items()}
+    sizes |= {name: weights.size for name, weights in plan.factored.items()}
+    # A file has a rule's change as a matrix if the rule ran in Python.
+    either = {n for name in plan.factored for n in (name, *factors_of(name, sizes))}
     return {
         Field(
             STATE + name,
-            (int(span.size),),
+            (int(size),),
             plan.circuit.settings.dtype,
             "state",
             per_example=True,
-            required=not is_spare_state(name),
+            required=not (is_spare_state(name) or name in either),
             finite=False,
         ): name
-        for name, span in plan.named_state.items()
+        for name, size in sizes.items()
     }

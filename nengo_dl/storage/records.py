@@ -17,7 +17,7 @@ RECORDS: dict[str, tuple[type, tuple[str, ...]]] = {
         (
             *("operators", "inputs", "outputs", "parameters", "step", "time", "dt"),
             *("settings", "tuned", "places", "names"),
-            *("labels", "draws", "starts", "scales"),
+            *("labels", "draws", "starts", "scales", "untraced"),
         ),
     ),
     "Settings": (
@@ -25,6 +25,7 @@ RECORDS: dict[str, tuple[type, tuple[str, ...]]] = {
         (
             *("dtype", "stateful", "inference_only", "lif_smoothing", "learning_phase"),
             *("use_loop", "surrogate", "checkpoint_steps", "loihi_weights"),
+            "self_contained",
         ),
     ),
     "Input": (Input, ("name", "signal", "operator", "owner", "label", "internal")),

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.circuit import Parameter
+from nengo_dl.plan.learning import factors_of
 from nengo_dl.plan.plan import Plan, Span
 
 #: Each state buffer's (batch, size) values, by name.
@@ -252,8 +253,16 @@ class Store:
         return {name: part(state, s) for name, s in self._plan.named_state.items()}
 
     def set_named_state(self, values: Mapping[str, ArrayLike]) -> None:
-        """Set some of what ``get_named_state`` gives."""
-        self.set_spans({self._plan.named_state[n]: v for n, v in values.items()})
+        """Set some of what ``get_named_state`` gives, or a ``Plan.factored`` change."""
+        plan, named = self._plan, self._plan.named_state
+        self.set_spans(
+            {named[n]: v for n, v in values.items() if n not in plan.factored}
+        )
+        for name in plan.factored.keys() & values:  # It is made a step early.
+            weights = plan.spans[plan.factored[name]]
+            changed = part(self.view_state(), weights) + values[name]
+            zeros = {named[factor]: 0 for factor in factors_of(name, named)}
+            self.set_spans({**zeros, weights: changed})
 
     def snapshot(self) -> Snapshot:
         """What ``restore`` goes back to."""

@@ -316,5 +316,6 @@ FAMILIES = {
     "transforms": TRANSFORMS,
     "convolutions": CONVOLUTIONS,
     "rules": RULES,
+    "traced": PYTHON,
     "python": PYTHON,
 }

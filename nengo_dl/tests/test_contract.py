@@ -30,6 +30,7 @@ INPUTS = 0.7 * np.sin(
 def network(family, example=0):
     """A family's network, its input node, and the probes of each case."""
     with nengo.Network(seed=1) as net:
+        nengo_dl.configure_settings(trace=family != "python")
         source = nengo.Node(lambda t: INPUTS[example, (round(t / DT) - 1) % STEPS])
         probes = {name: case(source) for name, case in FAMILIES[family].items()}
     return net, source, probes

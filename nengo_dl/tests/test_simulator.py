@@ -262,7 +262,7 @@ def test_gain_and_encoders_follow_the_scaled_encoders():
 
 def test_explain_names_what_runs_in_python_and_why(capsys):
     def plant(t, x):
-        return x
+        return x + np.random.rand()
 
     net = learner()
     with net:

@@ -54,7 +54,9 @@ def export(
     probes = choose_outputs(circuit, outputs, option + "outputs")
     run = data, shape = trial.sample_data(simulation, sample, fed)
     dtype = "float64" if circuit.settings.dtype == "float64" else "float32"
-    copy = simulation.variant(probes, 1, None, dtype=dtype, loihi_weights=False)
+    copy = simulation.variant(
+        probes, 1, None, dtype=dtype, loihi_weights=False, self_contained=True
+    )
     refuse_python(copy, fed)
     _refuse_keras(copy)
     in_effect = PlanValues(simulation, copy.plan)

@@ -187,11 +187,13 @@ def test_a_missing_runtime_is_reported_and_a_missing_converter_refused(
 
 
 def python_node(pool):
-    nengo.Connection(pool, nengo.Node(lambda t, x: x, size_in=1, label='ré"'))
+    nengo.Connection(
+        pool, nengo.Node(lambda t, x: x + np.random.rand(), size_in=1, label='ré"')
+    )
 
 
 def python_function(pool):
-    nengo.Connection(nengo.Node([1]), pool, function=np.square, label='ré"')
+    nengo.Connection(nengo.Node([1]), pool, function=np.unique, label='ré"')
 
 
 def noise(pool):

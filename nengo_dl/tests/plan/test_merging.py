@@ -74,6 +74,7 @@ def wave(t):
 def network(types):
     """Three ensembles side by side, and a fourth that reads them in the same step."""
     with nengo.Network(seed=0) as net:
+        nengo_dl.configure_settings(trace=False)
         stimulus = nengo.Node(wave)
         *first, last = (
             nengo.Ensemble(n, 1, neuron_type=kind, label=f"e{i}")

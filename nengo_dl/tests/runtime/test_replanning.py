@@ -34,7 +34,7 @@ def network(made):
 def replan(sim, monkeypatch):
     """Noise comes into the loop, and every filter gains a residual."""
     monkeypatch.setattr(calls, "runs_ahead", lambda op: False)
-    monkeypatch.setattr(precision, "_SLOWEST", 1)
+    monkeypatch.setattr(precision, "SLOWEST", 1)
     old = sim._simulation.plan
     sim._simulation.replan(make_plan(old.circuit))
     assert set(sim._simulation.plan.named_state) > set(old.named_state)

@@ -204,6 +204,7 @@ def test_what_cannot_be_trained_says_why():
 def test_fit_names_the_python_node_that_blocks_a_gradient():
     with nengo.Network() as net:
         x = nengo.Node(np.zeros(3))
+        nengo_dl.configure_settings(trace=False)
         square = nengo.Node(lambda t, x: x**2, size_in=2, label="square")
         out = nengo.Node(size_in=2)
         before = nengo.Connection(

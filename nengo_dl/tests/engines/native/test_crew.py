@@ -45,7 +45,7 @@ def assorted(seed, closed):
             )
             nengo.Probe(learned, "weights")
         if closed:
-            python = nengo.Node(lambda t, x: np.sort(x).tolist(), size_in=1)
+            python = nengo.Node(lambda t, x: np.unique(x).tolist(), size_in=1)
             nengo.Connection(net.ensembles[0][0], python)
             nengo.Connection(python, net.ensembles[1][0])
     return net

@@ -1,0 +1,89 @@
+"""What a trace read from outside, and whether it is all still so."""
+
+import operator
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+MISSING = object()
+
+
+def root_of(array: np.ndarray) -> np.ndarray:
+    """The array that owns a view's memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _same(a: object, b: object) -> bool:
+    plain = type(a) is type(b) and isinstance(a, int | float | str | np.number)
+    return a is b or (plain and bool(a == b))
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """What ``name`` stood for in ``holder``: a module's globals, a cell, an object."""
+
+    name: str
+    holder: object
+    read: Callable[[], object]
+    seen: object
+
+    def holds(self) -> bool:
+        """Whether it still does."""
+        return _same(self.read(), self.seen)
+
+
+def _items(holder: object) -> Iterable[object]:
+    if isinstance(holder, dict):
+        return chain(holder, holder.values())
+    return holder  # type: ignore[return-value]
+
+
+class Content:
+    """What was in an array, list, set or dict, which was reached by ``name``."""
+
+    def __init__(self, name: str, holder: object) -> None:
+        self.name, self.holder = name, holder
+        self._seen = self._read()
+
+    def _read(self) -> tuple[object, ...]:
+        holder = self.holder
+        if isinstance(holder, np.ndarray):
+            return holder.shape, holder.tobytes()
+        return tuple(_items(holder))
+
+    def holds(self) -> bool:
+        """Whether it still is."""
+        now, seen = self._read(), self._seen
+        if isinstance(self.holder, np.ndarray):
+            return now == seen
+        return len(now) == len(seen) and (
+            all(map(operator.is_, now, seen)) or all(map(_same, now, seen))
+        )
+
+
+Guard = Binding | Content
+#: Each guard once, by what it watches.
+Guards = dict[Hashable, Guard]
+
+
+class Watch:
+    """Many guards, looked at in the time of a few NumPy calls."""
+
+    def __init__(self, guards: Iterable[Guard]) -> None:
+        self._guards = list(guards)
+        bindings = [guard for guard in self._guards if isinstance(guard, Binding)]
+        self._reads = [binding.read for binding in bindings]
+        self._seen = [binding.seen for binding in bindings]
+        self._contents = [g for g in self._guards if isinstance(g, Content)]
+
+    def broken(self) -> Guard | None:
+        """A guard that no longer holds, if there is one."""
+        quick = all(map(operator.is_, map(operator.call, self._reads), self._seen))
+        for guard in self._contents if quick else self._guards:
+            if not guard.holds():
+                return guard
+        return None
