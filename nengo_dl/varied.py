@@ -261,7 +261,7 @@ class PerChannel(Synapse):
         shape_in: tuple[int, ...],
         shape_out: tuple[int, ...],
         dt: float,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         y0: ArrayLike = 0,
     ) -> dict[str, np.ndarray]:
         """The output of each stage, at rest at ``y0``."""

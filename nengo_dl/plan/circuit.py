@@ -1,6 +1,6 @@
 """What the planner is given: Nengo's operators, with named inputs and outputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,11 @@ from nengo_dl.config import Settings
 
 #: The attribute of a trained constant, or how it begins: see ``plan.tuning``.
 LOG_TAU, RAW = "log_tau", "raw_"
+
+
+def writers_of(operators: Iterable[Operator]) -> dict[Signal, Operator]:
+    """For each base signal that is written, the last operator that does so."""
+    return {s.base: op for op in operators for s in (*op.incs, *op.updates, *op.sets)}
 
 
 def sparse_entries(matrix: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -16,7 +16,7 @@ from nengo_dl._support.collector import collector_paused
 from nengo_dl._support.messages import warn
 from nengo_dl.models import registry
 from nengo_dl.plan import names
-from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter
+from nengo_dl.plan.circuit import Circuit, Input, Output, Parameter, writers_of
 from nengo_dl.plan.draws import DrawFinder
 from nengo_dl.plan.owners import untraced
 from nengo_dl.plan.trainability import trainability
@@ -30,11 +30,7 @@ def describe(model: Model, settings: config.Settings) -> Circuit:
         warn("The model has no top-level network, so nothing in it is trainable.")
     with collector_paused():
         operators = _in_order(model.operators)
-        writers = {
-            signal.base: op
-            for op in operators
-            for signal in (*op.incs, *op.updates, *op.sets)
-        }
+        writers = writers_of(operators)
         places = dict(names.places(network)) if network is not None else {}
         inputs, outputs = _ports(model, writers)
         tuned = tuned_parameters(model, places, writers, settings)

@@ -54,8 +54,8 @@ def constants_of(
 
 def tuned_of(group: Group) -> dict[str, tuple[Parameter, ...]]:
     """For each trained constant, the parameter of each member."""
-    each = (getattr(member, "tuned", ()) for member in group.members)
-    return {column[0].attribute: column for column in zip(*each, strict=True)}
+    each = [{p.attribute: p for p in getattr(m, "tuned", ())} for m in group.members]
+    return {name: tuple(own[name] for own in each) for name in each[0]}
 
 
 def _joined(values: list[np.ndarray | float], sizes: list[int]) -> np.ndarray:

@@ -15,7 +15,7 @@ from nengo_dl.expr import Formula, passes
 from nengo_dl.models import Dynamics, NeuronModel, registry
 from nengo_dl.models.ranges import THRESHOLD, Range, has_added_threshold, ranges
 from nengo_dl.plan import kinds, precision
-from nengo_dl.plan.circuit import LOG_TAU, RAW, Parameter
+from nengo_dl.plan.circuit import LOG_TAU, RAW
 from nengo_dl.plan.flow import Flow, Unit
 from nengo_dl.varied import PerNeuron
 
@@ -90,7 +90,7 @@ class Populations:
     def read(self, op: SimNeurons) -> None:
         """Add a population that this `understands`."""
         flow, tuned = self._flow, self._flow.circuit.tuned.get(op, ())
-        trained = {constant_name(op, p): p.attribute for p in tuned}
+        trained = {constant_name(op, p.attribute): p.attribute for p in tuned}
         found = self._kind(op.neurons, trained) if tuned else self._fixed(op.neurons)
         kind, constants, slow = found
         output = flow.port(op.output.size)
@@ -141,8 +141,8 @@ def _dynamics(
     return model.dynamics.rewritten(rewrite)
 
 
-def constant_name(op: Operator, parameter: Parameter) -> str:
-    """The constant of an operator's that one of ``Circuit.tuned`` replaces."""
-    if parameter.attribute == LOG_TAU:
+def constant_name(op: Operator, attribute: str) -> str:
+    """The constant of an operator's that a parameter with this attribute replaces."""
+    if attribute == LOG_TAU:
         return "tau_rc" if type(op) is SimNeurons else "tau"
-    return parameter.attribute.removeprefix(RAW)
+    return attribute.removeprefix(RAW)

@@ -8,13 +8,14 @@ formula, a constant named for the attribute stands for the parameter.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import nengo
 import numpy as np
 from nengo.builder import Model, Operator, Signal
 from nengo.builder.neurons import SimNeurons
-from nengo.builder.processes import SimProcess
-from nengo.exceptions import BuildError
+from nengo.exceptions import BuildError, SimulationError
+from nengo.neurons import NeuronType
 
 from nengo_dl import expr
 from nengo_dl._support.messages import did_you_mean, listing, warn
@@ -22,18 +23,35 @@ from nengo_dl.config import Settings
 from nengo_dl.expr import Formula, passes
 from nengo_dl.expr.numpy import evaluate
 from nengo_dl.models import registry
-from nengo_dl.models.ranges import POSITIVE, Range, ranges
+from nengo_dl.models.ranges import POSITIVE, THRESHOLD, Range, ranges
 from nengo_dl.plan import elementwise, filters, neurons, trainability
-from nengo_dl.plan.circuit import LOG_TAU, RAW, Circuit, Parameter
+from nengo_dl.plan import names as naming
+from nengo_dl.plan.circuit import LOG_TAU, RAW, Circuit, Parameter, writers_of
 
 
 def _ranges(op: Operator | None) -> dict[str, Range]:
     """The constants of an operator that can be trained."""
-    if type(op) is SimNeurons and (model := neurons.neuron_model(op.neurons)):
-        return ranges(model, neurons.plain(op.neurons))
-    if type(op) is SimProcess and filters.is_filter(op):
-        return {} if filters.order_of(op.process) is None else {"tau": POSITIVE}
+    subject = None if op is None else registry.subject(op)
+    if isinstance(subject, NeuronType) and (model := neurons.neuron_model(subject)):
+        return ranges(model, neurons.plain(subject))
+    if isinstance(subject, nengo.Process) and filters.is_filter(op):
+        return {} if filters.order_of(subject) is None else {"tau": POSITIVE}
     return {}
+
+
+def _start(op: Operator, attribute: str) -> np.ndarray:
+    """The raw numbers for the value that a constant was given."""
+    name = neurons.constant_name(op, attribute)
+    given = np.ravel(getattr(registry.subject(op), name, 1)).astype(float)
+    each = given if attribute == LOG_TAU else np.broadcast_to(given, op.output.size)
+    return _ranges(op)[name].raw(each)
+
+
+def _parameter(
+    op: Operator, obj: object, place: str, attribute: str, trainable: bool
+) -> Parameter:
+    signal = Signal(_start(op, attribute), name=f"{obj}.{attribute}")
+    return Parameter(f"{place}.{attribute}", attribute, signal, trainable, obj)
 
 
 def _operator(
@@ -59,8 +77,8 @@ class _Choices:
         self.found: set[str] = set()
         self.known: set[str] = set()
 
-    def of(self, obj: object, op: Operator | None) -> Iterator[tuple[str, np.ndarray]]:
-        """The attribute and the raw values of each of an object's parameters."""
+    def of(self, obj: object, op: Operator | None) -> Iterator[str]:
+        """The attribute of each of an object's parameters."""
         known = _ranges(op)
         names, own = self.named.get(obj, ((), False))
         self.known |= known.keys()
@@ -68,25 +86,22 @@ class _Choices:
             raise BuildError(_no_such(unknown[0], str(obj), known))
         main = "tau_rc" if isinstance(obj, nengo.Ensemble) else "tau"
         if obj in self.taus and not (main in names and main in known):
-            model = neurons.neuron_model(op.neurons) if type(op) is SimNeurons else None
-            if main in known and (model is None or model.tunable):
-                yield LOG_TAU, np.log(np.ravel(getattr(registry.subject(op), main)))
+            # The types with a threshold are those whose tau_rc has a gradient.
+            if main in known and (main == "tau" or THRESHOLD in known):
+                yield LOG_TAU
             else:
                 self.without_tau.append(obj)
         for name in (name for name in known if name in names):
             assert op is not None
-            start = np.broadcast_to(
-                getattr(registry.subject(op), name, 1), op.output.size
-            )
-            if not np.isfinite(raw := known[name].raw(start.astype(float))).all():
+            if not np.isfinite(_start(op, RAW + name)).all():
                 raise BuildError(
-                    f"{name} of {obj} is {start[~np.isfinite(raw)][0]}, at the end of "
-                    "its range, where training could not move it. Start it inside."
+                    f"{name} of {obj} is at the end of its range, where training could "
+                    "not move it. Start it a little inside."
                 )
             self.found.add(name)
             if not self._has_gradient(op, name):
                 self.idle.append(f"{name} of {obj}")
-            yield RAW + name, raw
+            yield RAW + name
 
     def _has_gradient(self, op: Operator, name: str) -> bool:
         if type(op) is not SimNeurons or self.settings.inference_only:
@@ -140,20 +155,44 @@ def tuned_parameters(
         if obj not in choices.taus and obj not in choices.named:
             continue
         op = _operator(model, obj, writers)
-        parameters = tuple(
-            Parameter(
-                f"{place}.{attribute}",
-                attribute,
-                Signal(raw, name=f"{obj}.{attribute}"),
-                not settings.inference_only,
-                obj,
-            )
-            for attribute, raw in choices.of(obj, op)
-        )
-        if parameters:
-            found[op] = parameters
+        if attributes := list(choices.of(obj, op)):
+            trains = not settings.inference_only
+            found[op] = tuple(_parameter(op, obj, place, x, trains) for x in attributes)
     choices.report()
     return found
+
+
+def with_room_for(model: Model, circuit: Circuit, wanted: Iterable[str]) -> Circuit:
+    """
+    The circuit, with a parameter that does not train for each of these names.
+
+    It passes over a name whose object has no such constant.
+    """
+    owners = {
+        place: obj
+        for obj, place in naming.places(model.toplevel)
+        if obj in model.params
+    }
+    writers, tuned, added = writers_of(circuit.operators), dict(circuit.tuned), []
+    for name in wanted:
+        place, _, attribute = name.rpartition(".")
+        op = _operator(model, owners[place], writers) if place in owners else None
+        if op is None or (
+            constant := neurons.constant_name(op, attribute)
+        ) not in _ranges(op):
+            continue
+        own = tuned.get(op, ())
+        if constant in (neurons.constant_name(op, p.attribute) for p in own):
+            setting = "tau" if attribute == LOG_TAU else "constants"
+            raise SimulationError(
+                f"The file has {constant} of {owners[place]} as trainable_{setting} "
+                "trains it, and this network has the other setting. Load it under its "
+                "own, call freeze_params, then change the setting. Nothing was loaded."
+            )
+        added.append(_parameter(op, owners[place], place, attribute, False))
+        tuned[op] = (*own, added[-1])
+    parameters = (*circuit.parameters, *added)
+    return replace(circuit, tuned=tuned, parameters=parameters) if added else circuit
 
 
 def constants(
@@ -163,7 +202,7 @@ def constants(
     found: dict[object, dict[str, np.ndarray]] = {}
     for op, parameters in circuit.tuned.items():
         for parameter in (p for p in parameters if p in values):
-            name = neurons.constant_name(op, parameter)
+            name = neurons.constant_name(op, parameter.attribute)
             formula = Formula({name: _ranges(op)[name].value(expr.constant(RAW))})
             own = found.setdefault(parameter.owner, {})
             own |= evaluate(formula, {RAW: values[parameter].astype(float)})

@@ -9,6 +9,7 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.messages import warn
 from nengo_dl.models import registry
+from nengo_dl.plan import tuning
 from nengo_dl.runtime import process_state, redrawing, rewiring
 from nengo_dl.runtime.old_parameters import read_old
 from nengo_dl.runtime.simulation import Simulation
@@ -47,14 +48,15 @@ def load_params(
     """
     Read a file of any kind that we know. Nothing changes unless all of it fits.
 
-    If the file's sparse matrices have their entries in other places, it is loaded into
-    a new simulation, which is returned and must take this one's place.
+    If the file's sparse matrices have their entries in other places, or it has trained
+    constants that are none here, it is loaded into a new simulation. That is returned,
+    and must take this one's place.
     """
     with open_archive(_find(_file(path, "Simulator.load_params.path"))) as archive:
         if old_format.is_old(archive):
             _load_old(simulation, archive, include_state)
             return None
-        other = _rewired(simulation, archive)
+        other = _replanned(simulation, archive)
         _load(other or simulation, archive, include_state)
         return other
 
@@ -68,19 +70,26 @@ def _load_old(simulation: Simulation, archive: Archive, include_state: bool) -> 
     _assign(simulation, loaded)
 
 
-def _rewired(simulation: Simulation, archive: Archive) -> Simulation | None:
-    reading = Reading(archive, _contents(simulation))
-    if not (indices := reading.other_indices()):
+def _replanned(simulation: Simulation, archive: Archive) -> Simulation | None:
+    reading, circuit = Reading(archive, _contents(simulation)), simulation.circuit
+    if constants := reading.other_constants():
+        circuit = tuning.with_room_for(simulation.model, circuit, constants)
+    indices = reading.other_indices()
+    if not indices and circuit is simulation.circuit:
         return None
     if simulation.trainer is not None:
+        added = circuit.parameters[-1]
+        found = f"trained constants that {added.owner} does not train here"
+        if indices:
+            found = f"the sparse weights of {next(iter(indices)).owner} in other places"
         raise refusal(
             archive.source,
-            f"has the sparse weights of {next(iter(indices)).owner} in other places, "
-            "which needs a new Keras model. Load it into a new simulator, before "
-            "compile, fit, predict, evaluate or any use of keras_model.",
+            f"has {found}, which needs a new Keras model. Load it into a new "
+            "simulator, before compile, fit, predict, evaluate or any use of "
+            "keras_model.",
         )
     weights = {p: reading.entries(p, len(places)) for p, places in indices.items()}
-    return rewiring.rewired(simulation, indices, weights)
+    return rewiring.rewired(simulation, circuit, indices, weights)
 
 
 def _load(simulation: Simulation, archive: Archive, include_state: bool) -> None:

@@ -10,14 +10,17 @@ from nengo.transforms import SparseMatrix
 from nengo.utils.graphs import toposort
 from nengo.utils.simulator import operator_dependency_graph
 
+from nengo_dl.plan.circuit import Circuit
 from nengo_dl.runtime import pickling, projections
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.contents import Values
 
 
-def rewired(simulation: Simulation, indices: Values, weights: Values) -> Simulation:
-    """A copy that stands where ``simulation`` does, as if built with these matrices."""
-    model, circuit = copy.copy(simulation.model), simulation.circuit
+def rewired(
+    simulation: Simulation, circuit: Circuit, indices: Values, weights: Values
+) -> Simulation:
+    """``circuit`` with these matrices, standing where ``simulation`` does."""
+    model = copy.copy(simulation.model)
     model.params = dict(model.params)
     signals: dict[Signal, Signal] = {}
     operators: dict[Operator, Operator] = {}

@@ -33,6 +33,12 @@ def read_group(group: KerasGroup, name: str, contents: Contents, batch: int) -> 
         raise refusal(
             source, f"has the sparse weights of {owners} in other places. {advice}"
         )
+    if constants := reading.other_constants():
+        raise refusal(
+            source,
+            f"has trained constants that this network does not train, "
+            f"{listing(constants, 3)}. {advice}",
+        )
     loaded = reading.read(batch)
     if loaded.unsolved:
         owners = listing((str(draw.owner) for draw in loaded.unsolved), 3)

@@ -11,6 +11,7 @@ import numpy as np
 from nengo.exceptions import SimulationError
 
 from nengo_dl._support.messages import listing, warn
+from nengo_dl.plan.circuit import LOG_TAU, RAW
 from nengo_dl.storage.archive import HEADER, Archive, refusal
 
 FORMAT = "nengo_dl.params"
@@ -52,6 +53,12 @@ class Field:
         if np.isnan(value).any():
             return "NaN"
         return "infinity" if self.finite and np.isinf(value).any() else None
+
+
+def is_constant(name: str) -> bool:
+    """Whether an array holds a trained constant of neurons or of a synapse."""
+    attribute = name.rpartition("].")[2]
+    return not name.startswith(STATE) and attribute.startswith((LOG_TAU, RAW))
 
 
 def is_spare_state(name: str) -> bool:
@@ -212,7 +219,7 @@ def _check_names(
         if field.required and field.name not in archive.entries
     ]
     unknown = [name for name in archive.entries if name not in known]
-    taus = [name for name in unknown if name.endswith(".log_tau")]
+    taus = [name for name in unknown if is_constant(name)]
     extra = [
         f"{name} ({header['objects'].get(name, 'unknown object')})"
         for name in unknown
@@ -228,16 +235,14 @@ def _check_names(
                 "State loads only with the same neuron types, synapses and probes: "
                 "pass include_state=False."
             )
-        elif any(".raw_" in name for name in unknown):
-            advice = "Give it the trainable_constants of the network that wrote it."
         raise SimulationError(
             f"{archive.source} does not fit this network: {'; '.join(found)}. {advice} "
             "Nothing was loaded."
         )
     if taus:
         warn(
-            f"{archive.source} has trained time constants that were not loaded: "
-            f"{listing(taus, 3)}. Set trainable_tau on those objects to use them."
+            f"{archive.source} has trained constants that this network's neuron types "
+            f"or synapses do not have, and that were not loaded: {listing(taus, 3)}."
         )
 
 

@@ -13,7 +13,13 @@ from nengo_dl.plan.names import without_addresses
 from nengo_dl.storage import old_delays, places
 from nengo_dl.storage.archive import Archive, array_entry, refusal
 from nengo_dl.storage.contents import Contents, Values, indices
-from nengo_dl.storage.params_format import STATE, Field, from_archive, read_header
+from nengo_dl.storage.params_format import (
+    STATE,
+    Field,
+    from_archive,
+    is_constant,
+    read_header,
+)
 from nengo_dl.storage.store import Store
 
 T = TypeVar("T")
@@ -107,6 +113,11 @@ class Reading:
 
     def _renamed(self, by_name: Mapping[str, T]) -> dict[str, T]:
         return {places.renamed(name, self.moved): x for name, x in by_name.items()}
+
+    def other_constants(self) -> list[str]:
+        """The names of the file's trained constants that are no parameters here."""
+        own = {field.name for field in self._contents.parameters}
+        return [n for n in self.archive.entries if is_constant(n) and n not in own]
 
     def other_indices(self) -> Values:
         """The file's indices, for each sparse matrix or projection with others here."""

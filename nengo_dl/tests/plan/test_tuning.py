@@ -218,12 +218,34 @@ def test_constants_that_are_all_alike_freeze_to_nengos_own_classes():
     assert type(net.conn.synapse) is nengo.Alpha
 
 
-def test_a_file_with_trained_constants_is_refused_where_they_would_be_lost(tmp_path):
-    with nengo_dl.Simulator(make(nengo.Tanh)) as sim:
+def test_a_network_that_trains_fewer_constants_still_takes_all_of_a_files(tmp_path):
+    def simulator(names, **settings):
+        synapse = nengo.Alpha(0.004)
+        net = make(
+            nengo.LIFRate, synapse=synapse, trainable_constants=names, **settings
+        )
+        return nengo_dl.Simulator(net)
+
+    with simulator(["tau_rc", "threshold", "tau"]) as sim:
+        built = outputs(sim)
+        spread(sim)
         sim.save_params(tmp_path / "p")
-    with nengo_dl.Simulator(make(nengo.Tanh, trainable_constants=False)) as sim:
-        with pytest.raises(SimulationError, match="raw_tau_ref.*trainable_constants"):
-            sim.load_params(tmp_path / "p")
+        sim.keras_model.save_weights(path := tmp_path / "p.weights.h5")
+    for names, file in ((False, tmp_path / "p"), ("tau_rc", path)):
+        with simulator(names) as sim:
+            sim.load_params(file)
+            assert_allclose(outputs(sim), neuron_by_neuron(nengo.LIFRate, nengo.Alpha))
+            assert len(sim.tensor_graph.trainable_weights) == bool(names)
+            sim.reset()
+            assert_allclose(outputs(sim), built)
+    with simulator(False) as sim:
+        with pytest.raises(ValueError, match="does not train.*load_params"):
+            sim.keras_model.load_weights(path)
+        with pytest.raises(ValidationError, match="does not train.*new simulator"):
+            sim.load_params(path)
+    with simulator(False, trainable_tau=True) as sim:
+        with pytest.raises(SimulationError, match="other setting.*freeze_params"):
+            sim.load_params(path)
 
 
 def test_trained_time_constants_reach_a_nir_file_and_others_are_refused(tmp_path):

@@ -177,7 +177,7 @@ def test_learned_weights_load_whole_or_as_their_first_copy(tmp_path):
         assert_array_equal(sim.data[net.conn].weights, [learned[0]] * 3)
 
 
-def test_time_constants_load_where_they_are_tuned_and_warn_elsewhere(tmp_path):
+def test_time_constants_load_whether_or_not_the_network_tunes_them(tmp_path):
     net = channel()
     with net:
         nengo_dl.configure_settings(trainable_tau=True)
@@ -189,8 +189,11 @@ def test_time_constants_load_where_they_are_tuned_and_warn_elsewhere(tmp_path):
         sim.load_params(tmp_path / "p")
         assert sim.get_nengo_params(net.inward)["synapse"].tau == synapse.tau
     assert abs(synapse.tau - 0.005) > 1e-4
-    with nengo_dl.Simulator(channel()) as sim:
-        with pytest.warns(UserWarning, match="trainable_tau"):
+    with nengo_dl.Simulator(net := channel()) as sim:
+        sim.load_params(tmp_path / "p")
+        assert sim.get_nengo_params(net.inward)["synapse"].tau == synapse.tau
+    with nengo_dl.Simulator(channel(nengo.RectifiedLinear())) as sim:
+        with pytest.warns(UserWarning, match="do not have.*ensembles.0..log_tau"):
             sim.load_params(tmp_path / "p")
 
 
