@@ -83,7 +83,7 @@ class Delay(nengo.synapses.Synapse):
         shape_in: tuple[int, ...],
         shape_out: tuple[int, ...],
         dt: float,
-        dtype: DTypeLike = None,
+        dtype: DTypeLike | None = None,
         y0: ArrayLike = 0,
     ) -> dict[str, np.ndarray]:
         """A ring of past inputs, all ``y0``, and the row that was written last."""

@@ -75,7 +75,7 @@ def pairs() -> dict:
     )
     groups = [b.SpikeGeneratorGroup(size, s[:, 1], s[:, 0] * b.ms) for s in (pre, post)]
     indices, delays = rng.randint(size, size=(24, 2)), rng.randint(8, size=24)
-    synapses, weights = _synapses(*groups, "", rule), rng.rand(24).round(2)
+    synapses, weights = _synapses(groups[0], groups[1], "", rule), rng.rand(24).round(2)
     synapses.connect(i=indices[:, 1], j=indices[:, 0])
     synapses.w, synapses.delay = weights, delays * b.ms
     b.Network(*groups, synapses).run(n_steps * b.ms)

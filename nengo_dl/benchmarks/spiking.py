@@ -119,9 +119,11 @@ def _ours(
         net, DT, dtype=dtype, engine=engine, progress_bar=False
     ) as sim:
         sim.step()
-        start = time.perf_counter()
+        # On one core, both sides count the processor's time.
+        clock = time.process_time if n_cores == 1 else time.perf_counter
+        start = clock()
         sim.run(seconds)
-        elapsed = time.perf_counter() - start
+        elapsed = clock() - start
     rates = sim.data[net.probes[0]]
     return elapsed / seconds * DT * 1e6, float(rates[len(rates) // 2 :].mean())
 
@@ -130,7 +132,7 @@ def brian2(*arguments: object) -> dict:
     """What ``brian2_peer.py`` prints, on one core."""
     python = os.environ.get("BRIAN2_PYTHON", sys.executable)
     script = Path(__file__).with_name("brian2_peer.py")
-    command = [python, "-P", script, *map(str, arguments)]
+    command = [python, "-P", str(script), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(f"{done.stderr[-2000:]}\nBrian2 did not run.\n{__doc__}")
@@ -156,7 +158,9 @@ def _recorded(n: int, seconds: float, engine: str | None) -> Row:
         start = time.perf_counter()
         sim.run(seconds)
         elapsed = time.perf_counter() - start
-        count = len(sim.spikes(probe).times)
+        spikes = sim.spikes(probe)
+    assert not isinstance(spikes, list)
+    count = len(spikes.times)
     row = {"neurons": n, "simulated_s": seconds, "spikes": count, "s": elapsed}
     return row | {"ns_per_event": elapsed / (80 * count) * 1e9, "mib": peak_mib()}
 

@@ -17,7 +17,7 @@ from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts import noise_kernels
 from nengo_dl.hosts.copies import Running
 from nengo_dl.hosts.streams import Bulk
-from nengo_dl.processes import PoissonInput
+from nengo_dl.processes import PoissonInput, Trains
 
 OfTimes = Callable[[np.ndarray], np.ndarray]
 
@@ -101,7 +101,9 @@ def _piecewise(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
 
 
 def _poisson(op: SimProcess, running: Running, dt: float) -> OfTimes | None:
-    return lambda times: running.step.rows(round(times[0] / dt), len(times))
+    trains = running.step
+    assert isinstance(trains, Trains)
+    return lambda times: trains.rows(round(times[0] / dt), len(times))
 
 
 _MAKERS = {

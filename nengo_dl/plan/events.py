@@ -66,7 +66,8 @@ def sparse_product(flow: Flow, matrix: Parameter, source: Signal) -> Affine | No
         return None
     rows, columns, _ = sparse_entries(matrix.signal.initial_value)
     delays = np.broadcast_to(np.int32(0), len(rows))
-    synapses = kinds.Synapses(*matrix.signal.shape, rows, columns, delays, matrix)
+    height, width = matrix.signal.shape
+    synapses = kinds.Synapses(height, width, rows, columns, delays, matrix)
     return flow.compute(kinds.Scatter(), synapses.height, synapses, x=x)
 
 
@@ -120,9 +121,14 @@ class Projections:
         flow, rule, synapses = self._flow, op.rule, self._synapses(op.synapses)
         weights, past, reward = op.updates[0], op.reads[0], op.reads[3]
         kind = kinds.PairRule(
-            *(math.exp(-flow.circuit.dt / t) for t in (rule.tau_plus, rule.tau_minus)),
-            *(1 / height for height in op.heights),
-            *(rule.a_plus, rule.a_minus, rule.w_min, rule.w_max),
+            pre_decay=math.exp(-flow.circuit.dt / rule.tau_plus),
+            post_decay=math.exp(-flow.circuit.dt / rule.tau_minus),
+            pre_count=1 / op.heights[0],
+            post_count=1 / op.heights[1],
+            a_plus=rule.a_plus,
+            a_minus=rule.a_minus,
+            w_min=rule.w_min,
+            w_max=rule.w_max,
         )
         ring = (synapses.longest + 1) * synapses.width
         port = flow.kept[weights] = flow.state(weights)

@@ -40,7 +40,7 @@ def _build_connectivity(
     x: Signal,
     decoders: np.ndarray | None = None,
     encoders: np.ndarray | None = None,
-    rng: np.random.RandomState = np.random,
+    rng: np.random.RandomState | None = None,
 ) -> tuple[Signal, Signal]:
     if decoders is not None:
         raise BuildError(f"{transform} begins at neurons or a node, not an ensemble.")

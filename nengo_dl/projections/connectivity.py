@@ -94,11 +94,12 @@ class Connectivity(Transform):
         return None if self.fan_in is None else each * self.size_out
 
     def sample(
-        self, rng: np.random.RandomState = np.random
+        self, rng: np.random.RandomState | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The (post, pre) pairs, a weight for each, and one delay or one for each."""
         # With a generator each, other weights leave the pairs and delays as they were.
-        for_pairs, *others = map(np.random.RandomState, rng.randint(2**31, size=3))
+        seeds = (rng or np.random).randint(2**31, size=3)
+        for_pairs, *others = map(np.random.RandomState, seeds)
         pairs = self.indices
         if self.probability is not None:
             pairs = _by_chance(self.shape, self.probability, for_pairs)

@@ -34,7 +34,17 @@ def _arrivals(
     return np.vstack([now, past])[synapses.delays, synapses.indices[:, 1]]
 
 
-class SimProjection(Operator):
+class _Operator(Operator):
+    """An operator that touches nothing, until its lists say so."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sets: list[Signal] = []
+        self.incs: list[Signal] = []
+        self.updates: list[Signal] = []
+
+
+class SimProjection(_Operator):
     """
     ``y[post] += weight * x[pre]`` for each synapse, with ``x`` of ``delays`` steps ago.
 
@@ -57,7 +67,7 @@ class SimProjection(Operator):
     ) -> None:
         super().__init__()
         self.indices, self.seconds, self.delays = indices, seconds, delays
-        self.sets, self.incs, self.updates = [y], [], []
+        self.sets = [y]
         if timing is not None:
             self.reads = [weights, past, x, timing]
         else:
@@ -85,12 +95,12 @@ class SimProjection(Operator):
         return step
 
 
-class SimPast(Operator):
+class SimPast(_Operator):
     """Moves ``x`` into the first row of ``past``, and the other rows down."""
 
     def __init__(self, x: Signal, past: Signal) -> None:
         super().__init__()
-        self.sets, self.incs, self.reads, self.updates = [], [], [x], [past]
+        self.reads, self.updates = [x], [past]
 
     def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
         """The function that takes one step."""
@@ -102,7 +112,7 @@ class SimPast(Operator):
         return step
 
 
-class SimSTDP(Operator):
+class SimSTDP(_Operator):
     """
     The pair rule, on the weights of ``synapses``, with a trace for each synapse.
 
@@ -121,7 +131,7 @@ class SimSTDP(Operator):
         super().__init__()
         self.rule, self.synapses, self.heights = rule, synapses, heights
         weights, past = synapses.reads[:2]
-        self.sets, self.incs, self.reads = [], [], [past, x, post, reward]
+        self.reads = [past, x, post, reward]
         traces = (
             Signal(shape=s.shape, name=f"{s.name}.trace") for s in (weights, post)
         )

@@ -1,6 +1,6 @@
 """The connection that holds sparse synapses."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import nengo
 from nengo.base import ObjView
@@ -14,7 +14,7 @@ from nengo_dl._support.messages import brief
 from nengo_dl.projections.connectivity import Connectivity, PerSynapse
 from nengo_dl.projections.stdp import STDP
 
-End = Neurons | nengo.Node | ObjView
+End: TypeAlias = Neurons | nengo.Node | ObjView
 
 
 class _PlasticityParam(Parameter):
@@ -81,7 +81,7 @@ class Projection(nengo.Connection):
     ...     )
     """
 
-    plasticity = _PlasticityParam("plasticity", optional=True)
+    plasticity: Parameter = _PlasticityParam("plasticity", optional=True)
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class Projection(nengo.Connection):
         if self.plasticity is None:
             raise _NoReward(
                 f"{self} has no plasticity to reward. Give it plasticity=STDP(...).",
-                attr="Projection.reward",
+                "Projection.reward",
             )
         return LearningRule(self, self.plasticity)
 
