@@ -15,13 +15,21 @@ from nengo_dl.engines.graph.simulation import GraphSimulation
 from nengo_dl.engines.protocol import Window
 
 
+# Python handles Ctrl-C only between two calls, and a step that calls Python is slow.
+_REPORTED_STEPS = 100
+
+
+class _HaltedError(Exception):
+    """The only way out of a compiled loop that has steps to go."""
+
+
 class GraphEngine:
     """
     An ``Engine`` in Keras. The number of steps is an argument, so it compiles once.
 
     It carries the state as tensors, and assigns the variables only to hand it back.
-    With Python in the loop it takes a step a call, so that a node sees the recording
-    as far as it has come.
+    With Python in the loop, each step reports its state and probes as it ends. So a node
+    sees the simulator as far as it has come, and a fault loses no step.
     """
 
     def __init__(
@@ -31,8 +39,9 @@ class GraphEngine:
         capacity: int,
     ) -> None:
         self._core, self._scope = core, scope
+        self._reports = core.hosts.roster.in_loop
+        self._length = min(capacity, _REPORTED_STEPS) if self._reports else capacity
         self._compile()
-        self._length = 1 if core.hosts.roster.in_loop else capacity
         plan, batch = core.plan, core.saved.batch
 
         def rows(size: int) -> np.ndarray:
@@ -50,12 +59,13 @@ class GraphEngine:
         }
         #: The state, and layers' variables, that are newer than what Keras has.
         self._new: Values = {}
-        self.step = self._before = self._handed_back = 0
+        self.step = self._before = self._handed_back = self._end = 0
+        self._halted = False
 
     def _compile(self) -> None:
         self._program, self._revision = self._core.program(False), self._core.revision
         # JAX would find its old trace of a bound method again.
-        loop = partial(self._loop)
+        loop = partial(self._reporting_loop if self._reports else self._loop)
         self._compute = backends.current().function(loop, self._program.whole)
 
     def open(self, before: int, seed: int) -> Window:
@@ -72,8 +82,13 @@ class GraphEngine:
             self._compile()
         with self._scope():
             while self.step < end:
-                with hosts.undoable(), hosts.reraising():
-                    self._call(min(self._length, end - self.step))
+                self._end, self._halted = min(self.step + self._length, end), False
+                try:
+                    with hosts.undoable(), hosts.reraising():
+                        self._call(self._end - self.step)
+                except Exception:  # A backend wraps `_HaltedError` in one of its own.
+                    if not self._halted:
+                        raise
                 if hosts.halt.requested:
                     return
 
@@ -98,6 +113,8 @@ class GraphEngine:
         values |= {k: self._rows(self._feeds[k], row, n_steps) for k in loop.feeds}
         results = self._compute(sources, values, np.array(n_steps, "int32"))
         backends.current().wait(results)
+        if self._reports:
+            return
         for i, record in enumerate(self._window.records):
             self._record(i, results, record[:, row : row + n_steps])
         self._new = pick(results, loop.remembered)
@@ -107,6 +124,32 @@ class GraphEngine:
         step, loop = self._core.step, self._program.loop
         values = step.pack(sources) | values
         return loop.run(pick(values, loop.reads), count) | pick(values, step.shared)
+
+    def _reporting_loop(self, sources: Values, values: Values, count: Tensor) -> Values:
+        step, loop = self._core.step, self._program.loop
+        values = step.pack(sources) | values
+
+        def take(index: Tensor, carry: Values) -> Values:
+            new = values | loop.advance(index, pick(values, loop.reads), carry)
+            shown = [new[key] for key in (*step.probes, *loop.remembered)]
+            backends.current().call_host(self._report, shown, [], self._core.dtype)
+            return pick(new, loop.carried)
+
+        return loop.repeat(take, loop.first_carry(values), 0, count)
+
+    def _report(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Hear of the end of a step, with its probes and then its state."""
+        records, hosts = self._window.records, self._core.hosts
+        for record, value in zip(records, arrays, strict=False):
+            record[:, self.step - self._before] = value
+        state = map(np.array, arrays[len(records) :])
+        self._new = dict(zip(self._program.loop.remembered, state, strict=True))
+        self.step += 1
+        hosts.journal.finish(self.step)
+        if hosts.halt.requested and self.step < self._end:
+            self._halted = True
+            raise _HaltedError("The simulator was asked to stop. This is no fault.")
+        return []
 
     def _rows(self, feed: np.ndarray, row: int, n_steps: int) -> np.ndarray:
         """These rows, and as many more as the compiled loop has room for."""

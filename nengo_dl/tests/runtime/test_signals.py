@@ -116,8 +116,9 @@ def test_the_state_of_a_synapse_is_in_nengos_coordinates(synapse):
     both(script, make=make)
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("size_in", [0, 1])
-def test_a_node_can_lesion_the_network_in_the_middle_of_a_run(size_in):
+def test_a_node_can_lesion_the_network_in_the_middle_of_a_run(size_in, engine):
     def make():
         def cut(t, x=None):
             if round(t * 1000) == 10:
@@ -133,7 +134,7 @@ def test_a_node_can_lesion_the_network_in_the_middle_of_a_run(size_in):
                 nengo.Connection(knife, net.ens[0], synapse=None)
         return net
 
-    both(lambda sim, net: sim.run_steps(30), make=make)
+    both(lambda sim, net: sim.run_steps(30), engine, make)
 
 
 def test_a_lesion_reaches_data_predictions_and_copies_and_reset_undoes_it():

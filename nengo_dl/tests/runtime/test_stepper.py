@@ -65,10 +65,12 @@ def test_a_node_can_clear_the_probes_as_in_nengo(size_in):
     assert_matches(results[1], results[0], 1e-9)
 
 
-@pytest.mark.parametrize("size_in", [0, 1])
-def test_a_node_that_closes_the_simulator_ends_the_run_with_that_step(size_in):
+@pytest.mark.parametrize(
+    "size_in, engine", [(0, "native"), (1, "native"), (1, "graph")]
+)
+def test_a_node_that_closes_the_simulator_ends_the_run_with_that_step(size_in, engine):
     net = with_a_node(lambda sim, step: step == 11 and sim.close(), size_in)
-    net.sim = sim = ours(net)
+    net.sim = sim = ours(net, engine=engine)
     sim.run_steps(50)
     assert sim.closed and sim.n_steps == len(sim.data[net.probe]) == 11
 
@@ -152,7 +154,12 @@ def noisy(closed_loop):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends itself SIGINT")
 @pytest.mark.parametrize(
     "closed_loop, options",
-    [(False, {"minibatch_size": 16}), (True, {}), (False, {"engine": "graph"})],
+    [
+        (False, {"minibatch_size": 16}),
+        (True, {}),
+        (False, {"engine": "graph"}),
+        (True, {"engine": "graph"}),
+    ],
 )
 def test_ctrl_c_at_any_moment_changes_no_result(closed_loop, options, monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
