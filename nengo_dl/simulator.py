@@ -358,7 +358,7 @@ class Simulator:
         >>> with nengo.Network() as net:
         ...     cell = nengo.Ensemble(1, 1, gain=[1], bias=[2])
         ...     probe = nengo.Probe(cell.neurons)
-        >>> with Simulator(net, progress_bar=False) as sim:
+        >>> with nengo_dl.Simulator(net, progress_bar=False) as sim:
         ...     sim.run(0.1)
         >>> times, indices = sim.spikes(probe)
         """

@@ -28,8 +28,9 @@ def test_every_argument_is_described(name):
 def test_the_main_methods_have_examples_and_all_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert all(">>>" in METHODS[name].__doc__ for name in MAIN)
-    members = [nengo_dl.Simulator, nengo_dl.Simulator.signals, *METHODS.values()]
-    text = "\n\n".join(map(inspect.getdoc, members))
-    examples = doctest.DocTestParser().get_doctest(text, {}, "Simulator", None, 0)
-    result = doctest.DocTestRunner().run(examples)
-    assert result.attempted > len(MAIN) and not result.failed
+    runner, parser, names = doctest.DocTestRunner(), doctest.DocTestParser(), {}
+    for member in (nengo_dl.Simulator, nengo_dl.Simulator.signals, *METHODS.values()):
+        examples = parser.get_doctest(inspect.getdoc(member), names, "help", None, 0)
+        runner.run(examples, clear_globs=False)
+        names = names or examples.globs  # Each starts from the class's network.
+    assert runner.tries > len(MAIN) and not runner.failures

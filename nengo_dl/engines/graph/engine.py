@@ -14,7 +14,6 @@ from nengo_dl.engines.graph.kernels.stage import ROWS, STEP, pick
 from nengo_dl.engines.graph.simulation import GraphSimulation
 from nengo_dl.engines.protocol import Window
 
-
 # Python handles Ctrl-C only between two calls, and a step that calls Python is slow.
 _REPORTED_STEPS = 100
 
@@ -28,8 +27,8 @@ class GraphEngine:
     An ``Engine`` in Keras. The number of steps is an argument, so it compiles once.
 
     It carries the state as tensors, and assigns the variables only to hand it back.
-    With Python in the loop, each step reports its state and probes as it ends. So a node
-    sees the simulator as far as it has come, and a fault loses no step.
+    With Python in the loop, each step reports its state and probes as it ends. So a
+    node sees the simulator as far as it has come, and a fault loses no step.
     """
 
     def __init__(
