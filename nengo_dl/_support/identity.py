@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-Argument, Result = TypeVar("Argument"), TypeVar("Result")
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
 
 
 def by_identity(function: Callable[[Argument], Result]) -> Callable[[Argument], Result]:
