@@ -13,9 +13,22 @@ from nengo_dl.engines.native.map_steps import Strand, locate
 from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.plan import kinds
 from nengo_dl.plan.events import rule_of, settled, sorted_by
-from nengo_dl.plan.plan import Buffer, Group, LinearMap, Terms
+from nengo_dl.plan.plan import Buffer, Group, LinearMap, Plan, Terms
 
 Finish = Callable[[], None]
+
+_SHORT_STEP = 1e-4
+
+
+def fires_seldom(plan: Plan) -> bool:
+    """
+    Whether few vectors of neurons are likely to hold a spike.
+
+    Sparse networks fire at a few Hz. Nengo's ensembles fire too fast for any step.
+    """
+    groups = (*plan.groups, *plan.updates)
+    sparse = any(isinstance(group.kind, kinds.Synaptic) for group in groups)
+    return sparse and plan.circuit.dt <= _SHORT_STEP
 
 
 def arrange(asm: Assembler) -> None:

@@ -1,6 +1,7 @@
 """The routines that are derived from a formula."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from nengo_dl.engines.native.compiling import ROW, SEED, STEP, Frame
@@ -98,7 +99,9 @@ def elementwise(f: Frame, form: Form) -> None:
         body(i, {}, {})
 
 
-def fused(f: Frame, form: Form, n_in: int, n_out: int, patchy: tuple[str, ...]) -> None:
+def fused(
+    f: Frame, form: Form, n_in: int, n_out: int, patchy: tuple[str, ...], seldom: bool
+) -> None:
     """
     Encoding, neurons and decoding, with no current or spike written in between.
 
@@ -107,7 +110,8 @@ def fused(f: Frame, form: Form, n_in: int, n_out: int, patchy: tuple[str, ...]) 
     the last of a segment may begin the next, which must then reach beyond that vector.
 
     Arguments that are ``patchy`` matter to some segments only, which the table then
-    flags. The others use the one vector at ``"spare <name>"``.
+    flags. The others use the one vector at ``"spare <name>"``. If a vector ``seldom``
+    has any output, the others are not decoded.
     """
     body, n, width = _Body(f, form), f.lanes, 1 + n_in + n_out + len(patchy)
     i = f.cell(f.integer("start"))
@@ -135,12 +139,14 @@ def fused(f: Frame, form: Form, n_in: int, n_out: int, patchy: tuple[str, ...]) 
                 for name, flag in zip(patchy, flags, strict=True)
             }
             output = body(at, known, places)[OUTPUT]
-            for r in range(n_out):
-                weights = body.stream(f.constants("decoders") + at * n_out + r * n)
-                term = weights.load(0) * output
-                sums[r].value += inside.choose(term, 0)
-                surplus[r].value = inside.choose(0, term)
+            skips = seldom and n_out > 0
+            with f.when(output.differs(0).any(), rare=True) if skips else nullcontext():
+                for r in range(n_out):
+                    weights = f.constants("decoders") + at * n_out + r * n
+                    term = (weights if skips else body.stream(weights)).load(0) * output
+                    sums[r].value += inside.choose(term, 0)
+                    surplus[r].value = inside.choose(0, term)
             i.value = at + n
         for r in range(n_out):
             f.m[line[1 + n_in + r]] = sums[r].value.total()
-            sums[r].value = surplus[r].value
+            sums[r].value, surplus[r].value = surplus[r].value, 0

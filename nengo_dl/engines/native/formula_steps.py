@@ -9,7 +9,7 @@ import numpy as np
 from nengo_dl import expr
 from nengo_dl.engines.native import formula_kernels as kernels
 from nengo_dl.engines.native.assembler import Assembler, Fusion
-from nengo_dl.engines.native.event_steps import take_decays
+from nengo_dl.engines.native.event_steps import fires_seldom, take_decays
 from nengo_dl.engines.native.map_steps import (
     accumulate,
     constant_part,
@@ -95,7 +95,8 @@ def prepare(
     bound = _bind(asm, group, formula, constants, places, frozenset(stored), fades)
     size = summary.size(group)
     if fusion:
-        return lambda: _emit_fused(asm, bound, fusion, size, used)
+        seldom = dynamics.spiking and fires_seldom(asm.plan)
+        return lambda: _emit_fused(asm, bound, fusion, size, used, seldom)
     return lambda: _emit(asm, bound, size)
 
 
@@ -177,6 +178,7 @@ def _emit_fused(
     fusion: Fusion,
     size: int,
     used: Mapping[str, np.ndarray],
+    seldom: bool,
 ) -> None:
     n_in, n_out, ends = fusion.n_in, fusion.n_out, fusion.ends
     starts = np.append(0, ends)
@@ -212,6 +214,5 @@ def _emit_fused(
     for i in asm.side_by_side(len(cuts) - 1):
         part = {"start": starts[cuts[i]], "first": cuts[i], "last": cuts[i + 1]}
         part |= {f"spare {name}": asm.reserve(asm.lanes) for name in patches}
-        asm.emit(
-            kernels.fused, bound.form, n_in, n_out, tuple(patches), **part, **arguments
-        )
+        settings = bound.form, n_in, n_out, tuple(patches), seldom
+        asm.emit(kernels.fused, *settings, **part, **arguments)

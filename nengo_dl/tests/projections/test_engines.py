@@ -67,6 +67,18 @@ def test_filters_that_only_neurons_read_decay_once_in_each_step(size):
     assert_same(net, sim.data, reference(net, 80))
 
 
+def test_with_a_short_step_every_spike_is_still_decoded():
+    with nengo.Network(seed=0) as net:
+        ensembles = [networks.pool(size, high=9) for size in (21, 50, 19, 40)]
+        for ensemble in ensembles:
+            nengo.Probe(ensemble)
+        ends = ensembles[0].neurons, ensembles[1].neurons
+        nengo_dl.Projection(*ends, fan_in=3, weights=1e-3)
+    with simulator(net, dt=1e-4, engine="native") as sim:
+        sim.run_steps(400)
+    assert_same(net, sim.data, reference(net, 400, 1e-4))
+
+
 @pytest.mark.parametrize("delays", [0, nengo.dists.Uniform(0, 0.003)])
 def test_targets_beyond_16_bits_get_their_spikes(delays):
     with nengo.Network(seed=0) as net:
