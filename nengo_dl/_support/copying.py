@@ -72,6 +72,12 @@ def full_copy(layer: keras.Layer, build: Callable[[keras.Layer], Any]) -> keras.
     """
     made = blank_copy(layer)
     build(made)
+    copy_state(made, layer)
+    return made
+
+
+def copy_state(made: keras.Layer, layer: keras.Layer) -> None:
+    """Put ``made``, a blank copy that has been built, in the state of ``layer``."""
     if {id(v) for v in made.variables} & {id(v) for v in layer.variables}:
         raise ValueError("A layer made from its config shares its variables.")
     made.set_weights(layer.get_weights())
@@ -81,7 +87,6 @@ def full_copy(layer: keras.Layer, build: Callable[[keras.Layer], Any]) -> keras.
     for ours, theirs in zip(made.weights, layer.weights, strict=True):
         if ours.trainable != theirs.trainable:
             ours.trainable = theirs.trainable
-    return made
 
 
 def _seeds(layer: keras.Layer) -> list[keras.Variable]:

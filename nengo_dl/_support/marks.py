@@ -6,12 +6,13 @@ runs on any backend, and keeps its marks when it is copied or pickled.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import nengo
 from numpy.typing import ArrayLike
 
 _INTERNAL, _PENALTY = "_nengo_dl_internal", "_nengo_dl_penalty"
+_Object = TypeVar("_Object", bound=nengo.base.NengoObject)
 
 #: From a tensor of a connection's weights to the number that they add to the loss.
 Penalty = Callable[[Any], Any]
@@ -22,14 +23,14 @@ def internal_node(value: ArrayLike, label: str) -> nengo.Node:
     return mark_internal(nengo.Node(value, label=label))
 
 
-def mark_internal(node: nengo.Node) -> nengo.Node:
-    """Make a constant node an `internal_node`."""
-    vars(node)[_INTERNAL] = True
-    return node
+def mark_internal(obj: _Object) -> _Object:
+    """Say that the user's model lacks ``obj``, so that it has no data or parameters."""
+    vars(obj)[_INTERNAL] = True
+    return obj
 
 
 def is_internal(obj: object) -> bool:
-    """Whether ``obj`` is an `internal_node`."""
+    """Whether `mark_internal` was called on ``obj``."""
     return getattr(obj, _INTERNAL, False)
 
 

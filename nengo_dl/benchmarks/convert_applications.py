@@ -5,7 +5,6 @@ Run it with ``python -m nengo_dl.benchmarks.convert_applications``.
 """
 
 import time
-import warnings
 from typing import Any
 
 import numpy as np
@@ -49,28 +48,19 @@ def measure(name: str) -> dict[str, Any]:
     model, images = _model(name), _images(_EXAMPLES, seed=1)
     wanted = np.asarray(model(images))
     start, cpu_start = time.perf_counter(), time.process_time()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*falls back to a TensorNode")
-        converter = nengo_dl.Converter(model, inference_only=True)
+    converter = nengo_dl.Converter(model, allow_fallback=False, inference_only=True)
     feed = {converter.inputs[model.input]: images.reshape(_EXAMPLES, 1, -1)}
     with nengo_dl.Simulator(
         converter.net, minibatch_size=_EXAMPLES, progress_bar=False
     ) as sim:
         got = sim.predict(feed, verbose=0)[converter.outputs[model.output]][:, 0]
-    nodes = [x for x in converter.net.all_nodes if isinstance(x, nengo_dl.TensorNode)]
     return {
         "model": name,
         "seconds": time.perf_counter() - start,
         "CPU seconds": time.process_time() - cpu_start,
         "peak MiB": round(peak_mib()),
         "error": float(np.abs(got - wanted).max() / wanted.std(axis=0).mean()),
-        "falls back": sorted({_kind(node.tensor_func) for node in nodes}),
     }
-
-
-def _kind(layer: Any) -> str:
-    limit = getattr(layer, "max_value", None)
-    return type(layer).__name__ + ("" if limit is None else f"{limit:g}")
 
 
 if __name__ == "__main__":

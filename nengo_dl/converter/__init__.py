@@ -2,7 +2,8 @@
 
 from nengo_dl.converter import layers  # noqa: F401 (registers the built-in converters)
 from nengo_dl.converter.base import LayerConverter
+from nengo_dl.converter.calibration import Calibration
 from nengo_dl.converter.core import Converter
 from nengo_dl.converter.diagnosis import Diagnosis
 
-__all__ = ["Converter", "Diagnosis", "LayerConverter"]
+__all__ = ["Calibration", "Converter", "Diagnosis", "LayerConverter"]

@@ -12,10 +12,14 @@ import numpy as np
 from nengo.ensemble import Neurons
 from nengo.neurons import NeuronType
 
+from nengo_dl._support.frozen_objects import replaced
+from nengo_dl._support.marks import mark_internal
 from nengo_dl._support.messages import warn
+from nengo_dl._support.softmax import SoftmaxOutput
 from nengo_dl.converter import scaling
 from nengo_dl.converter.graph import InputSlot, LayerCall, Shape, Value
 from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.weights import Tie
 from nengo_dl.converter.wrapping import trained_copy
 from nengo_dl.engines.graph.tensor_functions import describe
 from nengo_dl.tensor_node import TensorNode
@@ -54,12 +58,30 @@ def spellings(name: str) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class LayerNeurons:
-    """The ensemble made for a call; ``original`` is the activation before any swap."""
+    """
+    An ensemble made for a call. ``original`` is the activation before any swap.
+
+    ``kind`` is the neuron type before scaling, and ``linear`` says that it is made into
+    a rectifier. An ``auxiliary`` one helps to compute the layer's output.
+    """
 
     call: LayerCall
     ensemble: nengo.Ensemble
     original: Any
+    kind: NeuronType
     scale: float
+    linear: bool
+    auxiliary: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Ceiling:
+    """``cutters`` take from ``neurons`` what ``entry`` has above ``value``."""
+
+    entry: nengo.Node
+    neurons: Neurons
+    cutters: Neurons
+    value: float
 
 
 class Workshop(Protocol):
@@ -69,10 +91,15 @@ class Workshop(Protocol):
     net: nengo.Network
     objects: dict[Value, Any]
     populations: list[LayerNeurons]
+    ceilings: list[Ceiling]
+    ties: list[Tie]
+    copies: dict[keras.Layer, keras.Layer]
     dtype: str
     allow_fallback: bool
     inference_only: bool
     max_to_avg_pool: bool
+    feedback: bool
+    hosts_softmax: bool
     swap_activations: dict[Any, Any]
     synapse: nengo.synapses.Synapse | None
 
@@ -86,8 +113,14 @@ class Workshop(Protocol):
     def fall_back(self, layer: keras.Operation, reason: str | None) -> None:
         """Warn that ``layer`` needs a TensorNode, or raise if it may not have one."""
 
-    def scale_of(self, layer: keras.Operation) -> float:
+    def scale_of(self, layer: keras.Operation, auxiliary: bool) -> float:
         """The firing-rate scale for the neurons of ``layer``."""
+
+    def synapse_after(self, obj: Any) -> nengo.synapses.Synapse | None:
+        """The filter on what leaves ``obj``."""
+
+    def is_linearised(self, neuron: NeuronType) -> bool:
+        """Whether feedback will make a rectifier of this leaky type."""
 
     def choose_activation(self, activation: Any, defaults: Mapping[Any, Any]) -> Any:
         """A neuron type, None for no nonlinearity, or a function to fall back on."""
@@ -109,8 +142,6 @@ class LayerConverter:
     has_weights = False
     #: Whether a layer that is not convertible may become a TensorNode.
     allow_fallback = True
-    #: Whether, in a temporal model, the layer must treat each step by itself.
-    stepwise = True
     #: The neuron type for each activation; None means no neurons.
     activation_map: ClassVar[dict[Any, NeuronType | None]] = {
         None: None,
@@ -143,6 +174,11 @@ class LayerConverter:
                 return False, f"{name} must be {required!r}{unless}, but is {value!r}"
         return True, None
 
+    @classmethod
+    def handles_time(cls, call: LayerCall, graph: Graph) -> bool:
+        """If not, a call in a temporal model must treat each step by itself."""
+        return False
+
     def input_shape(self, node_id: int, full_shape: bool = False) -> Any:
         """The shape, or a list of them; with batch and time if ``full_shape``."""
         call = self.calls[node_id]
@@ -151,7 +187,7 @@ class LayerConverter:
     def output_shape(self, node_id: int, full_shape: bool = False) -> Any:
         """The same as `input_shape`, for the output."""
         call = self.calls[node_id]
-        return _shapes(call.shapes_out, 0 if full_shape else 1 + call.timed)
+        return _shapes(call.shapes_out, 0 if full_shape else 1 + call.timed_out)
 
     def label(self, node_id: int, part: str = "") -> str:
         """The label for the output object, or for another ``part`` of the layer."""
@@ -182,8 +218,7 @@ class LayerConverter:
         self, pre: Any, post: Any, trainable: bool = False, **kwargs: Any
     ) -> nengo.Connection:
         """Connect two objects, with the converter's synapse if ``pre`` is neurons."""
-        spikes = isinstance(getattr(pre, "obj", pre), Neurons)
-        kwargs.setdefault("synapse", self.converter.synapse if spikes else None)
+        kwargs.setdefault("synapse", self.converter.synapse_after(pre))
         kwargs.setdefault("transform", None)
         conn = nengo.Connection(pre, post, **kwargs)
         if not trainable:  # the rest follow the default, which users may change
@@ -199,19 +234,52 @@ class LayerConverter:
         Swaps and scaling are applied. ``biases`` has one value per output, or a shape
         that broadcasts to the output's, and is trainable if the layer is.
         """
-        shape = self.output_shape(node_id)
+        size = math.prod(self.output_shape(node_id))
         chosen = self.converter.choose_activation(activation, self.activation_map)
-        if chosen is None:
-            obj = nengo.Node(size_in=math.prod(shape), label=self.label(node_id))
+        if chosen in spellings("relu6"):
+            obj = self.add_capped(node_id, 6)
+        elif chosen is None:
+            obj = nengo.Node(size_in=size, label=self.label(node_id))
         elif isinstance(chosen, NeuronType):
-            obj = self._add_neurons(node_id, chosen, activation)
+            obj = self._add_neurons(node_id, chosen, activation, size)
         else:
             obj = self._add_function(node_id, chosen)
         if biases is not None:
             self.add_bias(node_id, obj, biases, self.layer.trainable)
         return obj
 
-    def add_bias(self, node_id: int, obj: Any, biases: Any, trainable: bool) -> None:
+    def relu(self) -> Any:
+        """The spelling of ``relu`` that ``swap_activations`` has, if it has one."""
+        swapped = [f for f in spellings("relu") if f in self.converter.swap_activations]
+        return (swapped or [keras.activations.relu])[0]
+
+    def add_capped(self, node_id: int, top: float) -> Any:
+        """Make an object for a capped ReLU: ``relu(x - relu(x - top))``."""
+        size = math.prod(self.output_shape(node_id))
+        entry = nengo.Node(size_in=size, label=self.label(node_id, "uncapped"))
+        obj = self.add_nengo_obj(node_id, activation=self.relu())
+        mark_internal(getattr(obj, "ensemble", obj))
+        cutters = self.add_rectifiers(node_id, size, "ceiling")
+        self.converter.ceilings.append(Ceiling(entry, obj, cutters, top))
+        return obj
+
+    def add_rectifiers(self, node_id: int, size: int, part: str) -> Neurons:
+        """Neurons that give ``relu(x)``, of the ReLUs' type if that does."""
+        kind = self.converter.choose_activation(self.relu(), self.activation_map)
+        line = scaling.as_rectifier(kind) if isinstance(kind, NeuronType) else None
+        if line is None or (
+            scaling.is_leaky_chip_type(kind) and not self.converter.is_linearised(kind)
+        ):
+            kind = nengo.RectifiedLinear()
+        elif line.slope != 1:
+            kind = replaced(kind, amplitude=kind.amplitude / line.slope)
+        neurons = self._add_neurons(node_id, kind, keras.activations.relu, size, part)
+        mark_internal(neurons.ensemble)
+        return neurons
+
+    def add_bias(
+        self, node_id: int, obj: Any, biases: Any, trainable: bool
+    ) -> nengo.Connection:
         """
         Add ``biases``, broadcast to the output's shape, to the input of ``obj``.
 
@@ -224,42 +292,56 @@ class LayerConverter:
             post = nengo.Node(size_in=biases.size, label=self.label(node_id, "bias"))
             places = np.arange(biases.size).reshape(biases.shape)
             self.connect(post[np.broadcast_to(places, shape).ravel()], obj)
-        self.connect(
+        return self.connect(
             self.converter.bias_node, post, trainable, transform=biases.reshape(-1, 1)
         )
 
-    def _add_neurons(self, node_id: int, neuron: NeuronType, original: Any) -> Neurons:
+    def _add_neurons(
+        self, node_id: int, neuron: NeuronType, original: Any, size: int, part: str = ""
+    ) -> Neurons:
         if isinstance(neuron, nengo.Direct):
             raise TypeError(
                 f"Layer {self.layer.name!r} cannot use Direct, which has no neurons. "
                 "For no nonlinearity, swap its activation for 'linear'."
             )
-        scale = self.converter.scale_of(self.layer)
-        neuron, gain = scaling.scaled(neuron, scale)
+        scale = self.converter.scale_of(self.layer, bool(part))
+        trim = scale if isinstance(scale, scaling.Trimmed) else None
+        if part or self.converter.feedback or not scaling.fires_once(neuron):
+            scale, trim = float(scale), None
+        linear = trim is not None or self.converter.is_linearised(neuron)
+        faster, gain = scaling.scaled(neuron, scale, linear)
+        gain *= trim.gain if trim else 1
         ens = nengo.Ensemble(
-            math.prod(self.output_shape(node_id)),
+            size,
             1,
-            neuron_type=neuron,
+            neuron_type=faster,
             gain=nengo.dists.Choice([gain]),
             bias=nengo.dists.Choice([0]),
             encoders=nengo.dists.Choice([[1]]),
             radius=gain,  # keeps the scaled encoders, which are saved, at 1
             n_eval_points=16,  # nothing is decoded, and the default is two per neuron
-            label=self.label(node_id),
+            label=self.label(node_id, part),
         )
         self.set_trainable(ens, False)
         self.set_trainable(ens.neurons, False)
-        population = LayerNeurons(self.calls[node_id], ens, original, scale)
-        self.converter.populations.append(population)
+        self.converter.populations.append(
+            LayerNeurons(
+                self.calls[node_id], ens, original, neuron, scale, linear, bool(part)
+            )
+        )
         return ens.neurons
 
-    def _add_function(self, node_id: int, function: Any) -> TensorNode:
+    def _add_function(self, node_id: int, function: Any) -> nengo.Node:
+        shape = self.output_shape(node_id) or (1,)
+        if function in spellings("softmax") and self.converter.hosts_softmax:
+            size, label = math.prod(shape), self.label(node_id)
+            return nengo.Node(SoftmaxOutput(shape[-1]), size, size, label)
         reason = f"no neuron type is known for its activation {describe(function)}"
         self.converter.fall_back(self.layer, reason)
-        shape = self.output_shape(node_id) or (1,)
         if isinstance(function, keras.Layer):
             spec = keras.KerasTensor((None, *shape))
             layer = trained_copy(function, ((InputSlot(0),), {}), [spec])
+            self.converter.copies[function] = layer
         else:
             layer = keras.layers.Activation(function, dtype=self.converter.dtype)
         return TensorNode(layer, shape, shape, False, self.label(node_id))

@@ -1,51 +1,52 @@
-"""Decides which layer loses the signal, and what to change."""
+"""Guesses which layer loses the signal and what to change, for trials to confirm."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+import nengo
 import numpy as np
 
-from nengo_dl.converter.calibration import DEFAULT_RATE
+from nengo_dl.converter import scaling
 from nengo_dl.converter.conversion import Conversion
-from nengo_dl.converter.graph import walk
+from nengo_dl.converter.graph import Value, walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import LayerRecord
 from nengo_dl.tensor_node import TensorNode
 
 #: A layer whose own relative error is above this loses the signal.
 LAYER_LIMIT = 0.25
-#: An output whose relative error at the last step is below this is in order.
-OUTPUT_LIMIT = 0.15
+_FACTOR = 4  # on rates or steps
 
 
 @dataclass(frozen=True)
 class Fault:
-    """An error of ``size`` that arises in ``record``, and the setting to change."""
+    """
+    An error of ``size`` that arises in ``record``, and the setting to change.
+
+    To try the advice is to convert with these ``changes`` to the options, and to run
+    ``longer`` times as many steps.
+    """
 
     record: LayerRecord
     size: float
     setting: str
     advice: str
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    longer: int = 1
 
 
-def blame(
-    converter: Conversion, records: list[LayerRecord], errors: np.ndarray
-) -> Fault | None:
-    """The worst finding, if any. ``errors`` is that of the worst output, by step."""
+def layer_faults(converter: Conversion, records: list[LayerRecord]) -> list[Fault]:
+    """What single layers would get wrong even on a perfect input, the worst first."""
     growth = _growth(converter, records)
-    findings = [
-        finding
+    faults = [
+        fault
         for record in records
-        for finding in _own_faults(converter, record, growth[record])
-        if finding.size > LAYER_LIMIT
+        for fault in _own_faults(converter, record, growth[record])
+        if fault.size > LAYER_LIMIT
     ]
-    if findings:
-        return max(findings, key=lambda finding: finding.size)
-    if errors[-1] <= OUTPUT_LIMIT:
-        return None
-    return _shared_fault(converter, records, growth, errors)
+    return sorted(faults, key=lambda fault: -fault.size)
 
 
 def _growth(
@@ -53,7 +54,7 @@ def _growth(
 ) -> dict[LayerRecord, float]:
     """The error that each layer adds to the worst of its inputs', in quadrature."""
     watched = {record.value: record for record in records}
-    carried: dict[Any, float] = {}
+    carried: dict[Value, float] = {}
     growth = {}
     for call in walk(converter.graph.calls):
         if call.body is None:
@@ -72,74 +73,104 @@ def _growth(
 def _own_faults(
     converter: Conversion, record: LayerRecord, growth: float
 ) -> Iterator[Fault]:
+    pools = isinstance(converter.get_converter(record.call.layer), ConvertMaxPool)
     if record.population is not None:
-        yield _starved(record)
-        yield Fault(
-            record,
-            record.clipping_error,
-            "scale_firing_rates",
-            "its neurons cannot fire fast enough. Lower scale_firing_rates for it, "
-            f"from {record.population.scale:.3g}, or pass calibration_data",
-        )
-        yield Fault(
-            record,
-            # A wrong curve voids the other two estimates, so it comes first.
-            math.inf if record.curve_error > LAYER_LIMIT else 0.0,
-            "swap_activations",
-            f"{record.neuron} has another curve than the activation that it replaces. "
-            "Choose a matching type in swap_activations (SpikingRectifiedLinear for "
-            "ReLU), or train the converted network",
-        )
-    elif isinstance(converter.get_converter(record.call.layer), ConvertMaxPool):
+        yield from _neuron_faults(converter, record, record.population.scale)
+    elif pools and converter.max_to_avg_pool:
         advice = (
             "max_to_avg_pool replaced its maximum by an average. Train the Keras "
             "model with average pooling or strides, or turn that option off"
         )
-        yield Fault(record, growth, "max_to_avg_pool", advice)
-    elif isinstance(record.obj, TensorNode):
-        advice = (
-            "it is a TensorNode that sees single spikes, and a nonlinear function of "
-            f"those does not average to its value for the rate. {_smooth(converter)}"
+        changes = {"max_to_avg_pool": False, "swap_activations": {}}
+        yield Fault(record, growth, "max_to_avg_pool", advice, changes)
+    elif pools or isinstance(record.obj, TensorNode):
+        cause = (
+            "it sees single spikes, and a nonlinear function of those does not "
+            "average to its value for the rate"
         )
-        yield Fault(record, growth, "synapse", advice)
+        yield from _against_noise(converter, record, growth, cause)
 
 
-def _starved(record: LayerRecord) -> Fault:
-    assert record.population is not None
-    scale, rate = record.population.scale, record.wanted_rate
-    better = scale * max(DEFAULT_RATE / max(rate, 1e-12), 4)
-    advice = (
-        f"it has too few spikes, at a mean rate of {rate:.3g} Hz. Raise "
-        f"scale_firing_rates for it from {scale:.3g} to about {better:.3g}, or pass "
-        "calibration_data"
+def _neuron_faults(
+    converter: Conversion, record: LayerRecord, scale: float
+) -> Iterator[Fault]:
+    def rescaled(size: float, cause: str, better: float) -> Fault:
+        advice = (
+            f"{cause}. {'Raise' if better > scale else 'Lower'} scale_firing_rates for "
+            f"it from {scale:.3g} to about {better:.3g}, or pass calibration_data"
+        )
+        scales = converter.scales | {record.call.layer: better}
+        return Fault(record, size, "scale_firing_rates", advice, {"scales": scales})
+
+    rate = record.wanted_rate
+    cause = f"it has too few spikes, at a mean rate of {rate:.3g} Hz"
+    better = scale * max(scaling.DEFAULT_RATE / max(rate, 1e-12), _FACTOR)
+    yield rescaled(record.rounding_error, cause, better)
+    better = scale / max(record.overdrive, 1)
+    yield rescaled(record.clipping_error, "its neurons cannot fire fast enough", better)
+    yield Fault(
+        record,
+        # A wrong curve voids the other two estimates, so it comes first.
+        math.inf if record.curve_error > LAYER_LIMIT else 0.0,
+        "swap_activations",
+        f"{record.neuron} has another curve than the activation that it replaces. "
+        "Choose a matching type in swap_activations (SpikingRectifiedLinear for "
+        "ReLU), or train the converted network",
+        {"swap_activations": {}},
     )
-    return Fault(record, record.rounding_error, "scale_firing_rates", advice)
 
 
-def _smooth(converter: Conversion) -> str:
-    return "Set synapse=0.005" if converter.synapse is None else "Use a longer synapse"
+def _against_noise(
+    converter: Conversion, record: LayerRecord, size: float, cause: str
+) -> Iterator[Fault]:
+    if converter.temporal_model:  # a filter would blur the steps
+        return
+    tau = 2 * getattr(converter.synapse, "tau", 0) or 0.005
+    advice, changes = f"{cause}. Set synapse={tau:g}", {"synapse": nengo.Lowpass(tau)}
+    yield Fault(record, size, "synapse", advice, changes)
+    if not converter.feedback:
+        advice = f"{cause}. Set feedback=True"
+        yield Fault(record, size, "feedback", advice, {"feedback": True})
 
 
-def _shared_fault(
-    converter: Conversion, records: list[LayerRecord], growth: Any, errors: np.ndarray
-) -> Fault:
-    """No layer is at fault by itself, and yet the output is off."""
-    record = max(records, key=growth.get)
+def shared_faults(converter: Conversion, records: list[LayerRecord]) -> Iterator[Fault]:
+    """What may be wrong if no layer is at fault by itself, the cheapest cure first."""
+    growth = _growth(converter, records)
+    record = max(records, key=lambda x: growth[x])
     size = growth[record]
-    if (
-        converter.synapse is not None
-        and errors[-1] < 0.8 * errors[len(errors) * 3 // 4]
-    ):
-        advice = "the synapses have not settled yet. Run more steps, or shorten them"
-        return Fault(record, size, "n_steps", advice)
-    if not any(x.neuron is not None and x.neuron.spiking for x in records):
-        advice = (
-            "it has no spikes to blame. Check its converter, the synapse and the "
-            "swaps, and that the Keras weights have not changed since the conversion"
+
+    def rescaled(factor: float, advice: str) -> Fault:
+        scales = {layer: factor * x for layer, x in converter.scales.items()}
+        return Fault(record, size, "scale_firing_rates", advice, {"scales": scales})
+
+    if converter.synapse is not None and converter.temporal_model:
+        advice = "the synapses blur the steps together. Leave synapse out"
+        yield Fault(record, size, "synapse", advice, {"synapse": None})
+    elif converter.synapse is not None:
+        advice = f"the synapses have not settled yet. Run {_FACTOR} times as many steps"
+        yield Fault(record, size, "n_steps", advice, longer=_FACTOR)
+    kinds = [x.kind for x in converter.populations if x.kind.spiking]
+    if any(map(scaling.fires_once, kinds)):
+        yield rescaled(
+            1 / _FACTOR,
+            "neurons that fire at most once a step lose more the faster they fire. "
+            f"Divide every scale by {_FACTOR}",
         )
-        return Fault(record, size, "model", advice)
+    if kinds:
+        cause = "the noise of single spikes adds up from layer to layer"
+        yield from reversed(list(_against_noise(converter, record, size, cause)))
+        yield rescaled(
+            _FACTOR,
+            f"{cause}, so raise the firing rates. Multiply every scale by {_FACTOR}",
+        )
+
+
+def unexplained(converter: Conversion, records: list[LayerRecord]) -> Fault:
+    """The fault to report when no change helps."""
+    growth = _growth(converter, records)
+    record = max(records, key=lambda x: growth[x])
     advice = (
-        f"the noise of single spikes adds up from layer to layer. "
-        f"{_smooth(converter)}, or raise the firing rates"
+        "no change of rates, steps or filters helps. Check its converter and the "
+        "swaps, and that the Keras weights have not changed since the conversion"
     )
-    return Fault(record, size, "synapse", advice)
+    return Fault(record, growth[record], "model", advice)

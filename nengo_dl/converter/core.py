@@ -8,11 +8,14 @@ import nengo
 from nengo.synapses import SynapseParam
 
 from nengo_dl._support.messages import warn
-from nengo_dl.converter import calibration, diagnosis, options, verification
+from nengo_dl.config import configure_settings, get_setting
+from nengo_dl.converter import calibration, diagnosis, options, verification, weights
 from nengo_dl.converter.base import register
 from nengo_dl.converter.conversion import Conversion
 from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.observation import DEFAULT_STEPS
 from nengo_dl.engines.graph.tensor_functions import describe
+from nengo_dl.simulator import Simulator
 
 
 class Converter(Conversion):
@@ -32,7 +35,8 @@ class Converter(Conversion):
     inference_only
         Allow conversions that match only outside training, and mark the network so.
     max_to_avg_pool
-        Turn max pooling into average pooling, which changes the output.
+        Turn max pooling into average pooling, which changes the output but needs no
+        neurons.
     split_shared_weights
         Give each use of a shared Dense or convolution layer its own weights.
     swap_activations
@@ -46,11 +50,23 @@ class Converter(Conversion):
     temporal_model
         Whether axis 1 of every tensor is time, and becomes simulation steps.
     calibration_data
-        Sample inputs, as the model takes them. With these, each layer gets the scale at
-        which its mean firing rate is ``target_rate``, unless a ``scale_firing_rates``
-        dict names the layer.
+        Sample inputs, as the model takes them. The converter runs the spiking network
+        on up to 128 of them, to choose each layer's scale and ``feedback``: it spends
+        spikes only while they buy accuracy. Settings that you give are kept.
+    n_steps
+        The steps that each example will get. The default is 50, and with a ``synapse``
+        as many more as it takes to settle.
+    max_error
+        Spend the fewest spikes at which the outputs' relative error is at most this.
+    max_spikes
+        Reach the lowest error with at most this many spikes per neuron and example.
+        A limit that cannot be met is a ``ValidationError``.
     target_rate
-        That mean rate, in Hz. The default is 200.
+        Run no trials: give each layer the scale at which its mean rate on
+        ``calibration_data`` is this, in Hz.
+    feedback
+        Whether each spiking neuron is also driven by what its spikes still owe to its
+        input, which keeps deep networks exact. None leaves it to calibration.
 
     Attributes
     ----------
@@ -66,6 +82,10 @@ class Converter(Conversion):
         From a Keras tensor or layer to the object that carries it.
     scales : dict
         The firing-rate scale of each layer that has neurons.
+    feedback : bool
+        Whether the network has it.
+    calibration : Calibration or None
+        The error and the spikes that calibration reached, if it ran trials.
     """
 
     synapse = SynapseParam("synapse", default=None, optional=True)
@@ -83,7 +103,11 @@ class Converter(Conversion):
         temporal_model: bool = False,
         *,
         calibration_data: Any = None,
+        n_steps: int | None = None,
+        max_error: float | None = None,
+        max_spikes: float | None = None,
         target_rate: float | None = None,
+        feedback: bool | None = None,
     ) -> None:
         swaps = options.checked_swaps(swap_activations)
         self.scale_firing_rates = scale_firing_rates
@@ -101,13 +125,21 @@ class Converter(Conversion):
             swaps,
             self.synapse,
             options.checked_scales(scale_firing_rates, graph),
+            options.checked_feedback(feedback, timed),
             options.network_dtype(graph),
         )
-        if calibration_data is not None or target_rate is not None:
-            chosen = calibration.calibrate(
-                graph, chosen, scale_firing_rates, calibration_data, target_rate
-            )
+        request = calibration.CalibrationRequest(
+            calibration_data,
+            scale_firing_rates,
+            feedback,
+            target_rate,
+            n_steps,
+            max_error,
+            max_spikes,
+        )
+        chosen, self.calibration = calibration.calibrate(graph, chosen, request)
         super().__init__(graph, chosen)
+        self._own = self.net.all_connections + self.net.all_ensembles
         if len(nengo.Network.context) > 0:
             nengo.Network.add(self.net)
         self._warn_of_unused_options()
@@ -145,13 +177,59 @@ class Converter(Conversion):
         """
         return verification.verify(self, training, inputs, atol, rtol)
 
+    def to_keras(self, sim: Simulator) -> keras.Model:
+        """
+        A copy of the Keras model, with the weights that ``sim`` has now.
+
+        ``sim`` is a simulator of `net`. The original model is left as it was; to change
+        it, call ``model.set_weights(converter.to_keras(sim).get_weights())``.
+        """
+        return self._trained(sim)[0]
+
+    def fold(self, sim: Simulator, **changes: Any) -> "Converter":
+        """
+        Convert `to_keras` with ``inference_only``, so that it can go to a chip.
+
+        This converter's options, scales, seed and ``loihi_weights`` carry over.
+        ``changes`` are other arguments for `Converter`; with ``calibration_data`` the
+        scales are chosen again. The result's lookups take the tensors of its `model`.
+        """
+        model, clones = self._trained(sim)
+        kept: dict[str, Any] = {
+            "allow_fallback": self.allow_fallback,
+            "inference_only": True,
+            "max_to_avg_pool": self.max_to_avg_pool,
+            "split_shared_weights": self.split_shared_weights,
+            "swap_activations": self.swap_activations,
+            "synapse": self.synapse,
+            "temporal_model": self.temporal_model,
+        }
+        if "calibration_data" not in changes:
+            kept |= {"scale_firing_rates": self.scales, "feedback": self.feedback}
+        kept |= changes
+        if isinstance(scales := kept.get("scale_firing_rates"), Mapping):
+            kept["scale_firing_rates"] = {
+                clones.get(k, k): s for k, s in scales.items()
+            }
+        folded = Converter(model, **kept)
+        folded.net.seed = self.net.seed
+        if get_setting(self.net, "loihi_weights", False):
+            with folded.net:
+                configure_settings(loihi_weights=True)
+        return folded
+
+    def _trained(self, sim: Simulator) -> tuple[keras.Model, dict[Any, Any]]:
+        return weights.trained_model(self.model, sim, self._own, self.ties, self.copies)
+
     def diagnose(
         self, inputs: Any, n_steps: int | None = None, dt: float = 0.001
     ) -> diagnosis.Diagnosis:
         """
         Run sample ``inputs`` through Keras and the network, and compare layer by layer.
 
-        Each example is shown for ``n_steps`` (default 50; a temporal model's data has
-        its own length).
+        Each example is shown for ``n_steps``: by default as in calibration, or 50, or
+        the length of a temporal model's data. Advice is tried before it is given, on a
+        conversion of its own.
         """
-        return diagnosis.diagnose(self, inputs, n_steps, dt)
+        default = self.calibration.n_steps if self.calibration else DEFAULT_STEPS
+        return diagnosis.diagnose(self, inputs, n_steps, dt, default)

@@ -1,23 +1,27 @@
 """A layer-by-layer comparison of a converted network with its Keras model."""
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from nengo_dl._support.checks import positive, whole_number
+from nengo_dl._support.checks import positive
 from nengo_dl.converter import options
-from nengo_dl.converter.blame import Fault, blame
-from nengo_dl.converter.conversion import Conversion
-from nengo_dl.converter.graph import evaluate, walk
+from nengo_dl.converter.blame import Fault, layer_faults, shared_faults, unexplained
+from nengo_dl.converter.conversion import Conversion, trial
+from nengo_dl.converter.graph import Value, evaluate, walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
-from nengo_dl.converter.measurement import LayerRecord, OutputRecord
-from nengo_dl.converter.observation import observe
+from nengo_dl.converter.measurement import OUTPUT_LIMIT, LayerRecord, OutputRecord
+from nengo_dl.converter.observation import checked_steps, observe
 from nengo_dl.converter.plotting import plot_diagnosis
 from nengo_dl.converter.samples import checked_samples
 from nengo_dl.tables import Table
 from nengo_dl.tensor_node import TensorNode
 
-_DEFAULT_STEPS = 50
+_LAYER_TRIALS = 3
+_HELPS, _HELPS_A_LOT = 0.9, 0.67  # what is left of an error
 _COLUMNS = (
     *("layer", "neurons", "scale", "mean Hz", "peak Hz"),
     *("silent %", "saturated %", "error %"),
@@ -38,12 +42,12 @@ class Diagnosis(Table):
     setting : str or None
         The name of the setting to change.
     advice : str
-        Both of those, as a sentence.
+        Both of those, as a sentence, with what the change did when it was tried.
     mean_rate : float
         The firing rate, in Hz, over all neurons and examples.
     error : dict
         For each output's name, the error at each step, relative to the size of Keras'
-        output. Without a synapse, the output is averaged over the steps so far.
+        output. With no synapse or time axis, it is averaged over the steps so far.
     agreement : dict
         Likewise, the fraction of examples whose largest entry is Keras'.
     """
@@ -52,17 +56,17 @@ class Diagnosis(Table):
         self,
         records: dict[str, LayerRecord],
         outputs: dict[str, OutputRecord],
-        finding: Fault | None,
+        fault: Fault | None,
         dt: float,
         title: str,
     ) -> None:
         self._records = records
-        self.layer = finding.record.call.layer if finding else None
-        self.setting = finding.setting if finding else None
+        self.layer = fault.record.call.layer if fault else None
+        self.setting = fault.setting if fault else None
         self.advice = "No layer loses the signal."
-        if finding is not None:
-            name = finding.record.call.layer.name
-            self.advice = f"The signal is lost in layer {name!r}: {finding.advice}."
+        if fault is not None:
+            name = fault.record.call.layer.name
+            self.advice = f"The signal is lost in layer {name!r}: {fault.advice}."
         rates = [x.rates for x in records.values() if x.neuron is not None]
         self.mean_rate = float(np.concatenate(rates).mean()) if rates else 0.0
         self.error = {name: x.error for name, x in outputs.items()}
@@ -110,52 +114,97 @@ def _row(name: str, record: LayerRecord, dt: float) -> tuple[Any, ...]:
     )
 
 
+@dataclass(frozen=True)
+class _Comparison:
+    """The records of one run, by name."""
+
+    layers: dict[str, LayerRecord]
+    outputs: dict[str, OutputRecord]
+
+    @property
+    def error(self) -> float:
+        return max(record.read_error for record in self.outputs.values())
+
+    def error_at(self, value: Value) -> float:
+        errors = (x.error for x in self.layers.values() if x.value is value)
+        return next(errors, math.inf)
+
+
 def diagnose(
-    converter: Conversion, inputs: Any, n_steps: int | None, dt: float
+    converter: Conversion, inputs: Any, n_steps: int | None, dt: float, default: int
 ) -> Diagnosis:
     """See `Converter.diagnose`."""
-    model, graph, timed = converter.model, converter.graph, converter.temporal_model
+    model, timed = converter.model, converter.temporal_model
     samples = checked_samples("diagnose.inputs", model, inputs, timed)
-    steps = _checked_steps(n_steps, samples[0].shape[1] if timed else None)
-    dt = positive(dt, "Converter.diagnose.dt")
-    filtered = converter.synapse is not None
-    window = slice(steps // 2 if filtered else 0, None)  # synapses need time to settle
+    count, length, _ = samples[0].shape
+    steps = checked_steps("diagnose.n_steps", n_steps, length if timed else None)
+    steps, dt = steps or default, positive(dt, "Converter.diagnose.dt")
+    now = _compare(converter, samples, steps, dt)
 
+    def attempt(fault: Fault) -> _Comparison:
+        changes = {"allow_fallback": True, **fault.changes}
+        changed = trial(converter.graph, converter.options, **changes)
+        return _compare(changed, samples, steps * fault.longer, dt)
+
+    title = f"{model.name} against Keras: {count} examples, {steps} steps"
+    fault = _confirmed_fault(converter, now, attempt)
+    return Diagnosis(now.layers, now.outputs, fault, dt, title)
+
+
+def _confirmed_fault(
+    converter: Conversion, now: _Comparison, attempt: Callable[[Fault], _Comparison]
+) -> Fault | None:
+    """The first fault whose advice helps a lot, or else the one that helps most."""
+
+    def confirmed(fault: Fault, what: str, before: float, after: float) -> Fault:
+        effect = f"In a trial, that took {what} error from {before:.1%} to {after:.1%}"
+        return replace(fault, advice=f"{fault.advice}. {effect}")
+
+    records = list(now.layers.values())
+    for fault in layer_faults(converter, records)[:_LAYER_TRIALS]:
+        before, after = fault.record.error, attempt(fault).error_at(fault.record.value)
+        if after < _HELPS_A_LOT * before:
+            return confirmed(fault, "the layer's", before, after)
+    if now.error <= OUTPUT_LIMIT:
+        return None
+    best, lowest = unexplained(converter, records), _HELPS * now.error
+    # Trials are made of the Keras weights, so prove nothing if the network's differ.
+    if attempt(best).error < _HELPS_A_LOT * now.error:
+        return best
+    for fault in shared_faults(converter, records):
+        if (after := attempt(fault).error) < lowest:
+            best, lowest = confirmed(fault, "the output's", now.error, after), after
+        if lowest < _HELPS_A_LOT * now.error:
+            break
+    return best
+
+
+def _compare(
+    converter: Conversion, samples: list[np.ndarray], steps: int, dt: float
+) -> _Comparison:
+    model, graph, synapse = converter.model, converter.graph, converter.synapse
+    settling = 0 if synapse is None else steps // 2
+    window = None if graph.timed else slice(settling, None)
     records = _records(converter)
-    names = [_unique(model.output_names, i) for i in range(len(model.outputs))]
-    outputs = {name: OutputRecord(steps, filtered) for name in names}
-    probes = [converter.outputs[tensor] for tensor in model.outputs]
+    outputs = {
+        _unique(model.output_names, i): OutputRecord(steps, value, graph.timed, synapse)
+        for i, value in enumerate(graph.outputs)
+    }
+    probes = converter.probes
     watched = [record.obj for record in records.values()]
     for part, seen in observe(converter, watched + probes, samples, steps, dt):
-        given = dict(zip(graph.inputs, part, strict=True))
-        wanted = evaluate(graph.calls, given, steps if timed else None)
+        wanted = evaluate(graph.calls, dict(zip(graph.inputs, part, strict=True)))
         for record, got in zip(records.values(), seen, strict=False):
             record.add(got, wanted[record.value], window, dt)
         ends = zip(outputs.values(), graph.outputs, seen[len(watched) :], strict=True)
         for output, value, got in ends:
             output.add(got, wanted[value])
-
-    worst = max((output.error for output in outputs.values()), key=lambda x: x[-1])
-    finding = blame(converter, list(records.values()), worst)
-    title = f"{model.name} against Keras: {len(samples[0])} examples, {steps} steps"
-    return Diagnosis(records, outputs, finding, dt, title)
-
-
-def _checked_steps(n_steps: Any, given: int | None) -> int:
-    if n_steps is None:
-        return given or _DEFAULT_STEPS
-    n_steps = whole_number(n_steps, "Converter.diagnose.n_steps", 1)
-    if given not in (None, n_steps):
-        raise options.refuse(
-            "diagnose.n_steps",
-            f"the data has {given} steps, not {n_steps}. Leave n_steps out.",
-        )
-    return n_steps
+    return _Comparison(records, outputs)
 
 
 def _records(converter: Conversion) -> dict[str, LayerRecord]:
     """A record for each layer at which the network may depart from Keras."""
-    populations = {x.call: x for x in converter.populations}
+    populations = {x.call: x for x in converter.populations if not x.auxiliary}
     records = []
     for call in walk(converter.graph.calls):
         for value in call.outputs if call.body is None else ():

@@ -19,10 +19,16 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor of the model, at one place in its graph."""
+    """
+    A tensor of the model, at one place in its graph.
+
+    One that is ``final`` comes from the last state of an RNN in a temporal model. It
+    has no time axis, and the network reaches it at the last step.
+    """
 
     shape: Shape
     dtype: str
+    final: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,11 @@ class LayerCall:
     def training(self) -> bool | None:
         """The mode that the model forces on this call, if it forces one."""
         return self.arguments[1].get("training")
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether the outputs have a time axis."""
+        return self.timed and not self.outputs[0].final
 
     def infer(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The results of the model's own layer: see `infer`."""
@@ -163,11 +174,19 @@ def _call(
     )
     training = given[1].get("training")
     body: tuple[LayerCall, ...] | None = None
+    final = any(value.final for value in inputs)
+    if final and not all(value.final for value in inputs):
+        raise TypeError(
+            f"Layer {layer.name!r} joins a sequence to an RNN's last state, which with "
+            "temporal_model=True is known only at the last time step. Leave that out."
+        )
+    timed = timed and not final
     if has_graph(layer) and len(inputs) == len(layer.inputs):
         body, specs, outputs = trace(layer, inputs, shapes, timed, training)
     else:
         specs = keras.tree.flatten(_result_spec(layer, *given))
-        outputs = [Value(x.shape, x.dtype) for x in specs]
+        final |= timed and not getattr(layer, "return_sequences", True)
+        outputs = [Value(x.shape, x.dtype, final) for x in specs]
     if timed and type(layer) is keras.layers.TimeDistributed:
         step = keras.KerasTensor(shapes[0][:1] + shapes[0][2:], inputs[0].dtype)
         forced = {} if training is None else {"training": training}
@@ -194,22 +213,24 @@ def walk(calls: Iterable[LayerCall]) -> Iterator[LayerCall]:
 
 
 def evaluate(
-    calls: Iterable[LayerCall], given: dict[Value, np.ndarray], steps: int | None
+    calls: Iterable[LayerCall], given: dict[Value, np.ndarray]
 ) -> dict[Value, np.ndarray]:
     """
     Run Keras, in inference mode, and keep every value.
 
-    Arrays are (examples, steps, size), with one step if ``steps`` is None.
+    Arrays are (examples, steps, size), with one step if there is no time axis.
     """
     values = dict(given)
     for call in walk(calls):
         if call.body is None:
-            lead: Shape = (-1, steps) if call.timed else (-1,)
+            count, steps, _ = values[call.inputs[0]].shape
+            lead: Shape = (count, -1) if call.timed else (-1,)
             arrays = [
                 values[x].reshape(lead + shape[len(lead) :])
                 for x, shape in zip(call.inputs, call.shapes_in, strict=True)
             ]
-            count = len(values[call.inputs[0]])
             for value, result in zip(call.outputs, call.infer(arrays), strict=True):
-                values[value] = result.reshape(count, steps or 1, -1)
+                if call.timed:
+                    steps = result.shape[1] if call.timed_out else 1
+                values[value] = result.reshape(count, steps, -1)
     return values

@@ -12,6 +12,8 @@ from nengo_dl.converter import scaling
 from nengo_dl.converter.base import LayerNeurons
 from nengo_dl.converter.graph import LayerCall, Value
 
+#: An output whose relative error is below this is in order.
+OUTPUT_LIMIT = 0.15
 _POINTS = 2000  # pairs of values kept for the scatter plot
 _SATURATED = 0.9  # the fraction of the top rate
 
@@ -23,7 +25,7 @@ def _ratio(squared_error: Any, squared_size: Any) -> Any:
 
 class LayerRecord:
     """
-    One layer's output, averaged over the ``window`` of steps, against Keras'.
+    One layer's output, against Keras': its mean over a window, or step by step.
 
     Besides the measured error, it predicts from Keras' values alone the error that
     the layer would make on a perfect input, which tells a cause from its effects.
@@ -38,19 +40,21 @@ class LayerRecord:
         self.population = population
         self.neuron: Any = population.ensemble.neuron_type if population else None
         self.points = np.zeros((2, 0))
+        #: The largest value that is wanted, over the largest that the neurons can give.
+        self.overdrive = 0.0
         self._examples = 0
         self._rate_sums, self.peaks = np.zeros((2, obj.size_out))
         self._signal = self._error = self._rounding = self._clipping = 0.0
         self._size_sum = self._largest = 0.0
 
     def add(
-        self, got: np.ndarray, wanted: np.ndarray, window: slice, dt: float
+        self, got: np.ndarray, wanted: np.ndarray, window: slice | None, dt: float
     ) -> None:
         """Take in a minibatch of (examples, steps, size); Keras' may have 1 step."""
-        seconds = got[:, window].shape[1] * dt
-        mean = got[:, window].mean(axis=1, dtype=float)
-        wanted = wanted[:, window if wanted.shape[1] > 1 else slice(1)]
-        wanted = wanted.mean(axis=1, dtype=float)
+        read = got[:, window] if window else got[:, -wanted.shape[1] :]
+        seconds = read.shape[1] * dt if window else dt
+        mean = read.mean(axis=1, dtype=float) if window else np.concatenate(read)
+        wanted = np.concatenate(wanted).astype(float)
         self._examples += len(got)
         self._signal += np.sum(wanted**2)
         self._error += np.sum((mean - wanted) ** 2)
@@ -62,9 +66,10 @@ class LayerRecord:
         self._rate_sums += rates.sum(axis=0)
         self.peaks = np.maximum(self.peaks, rates.max(axis=0))
         wanted = np.abs(wanted)
-        self._size_sum += wanted.mean(axis=1).sum()
+        self._size_sum += wanted.mean() * len(got)
         self._largest = max(self._largest, wanted.max())
         top = scaling.top_rate(self.neuron, dt) * size
+        self.overdrive = self._largest / top
         self._clipping += np.sum(np.maximum(wanted - top, 0) ** 2)
         if self.neuron.spiking:
             counts = wanted / size * seconds
@@ -121,6 +126,8 @@ class LayerRecord:
     def curve_error(self) -> float:
         """How far the neurons' rate curve is from the activation that it replaced."""
         assert self.population is not None
+        if self.population.linear:
+            return 0.0
         x = np.linspace(-1, 1, 41) * max(self._largest, 1e-6)
         wanted = _curve(self.population.original, x, 1)
         got = _curve(self.neuron, x, self.population.ensemble.radius)
@@ -137,10 +144,11 @@ def _curve(activation: Any, x: np.ndarray, gain: float) -> np.ndarray:
 
 
 class OutputRecord:
-    """An output against Keras', step by step. With no synapse, its running mean."""
+    """An output against Keras', step by step. If it is read so, its running mean."""
 
-    def __init__(self, steps: int, filtered: bool) -> None:
-        self._filtered = filtered
+    def __init__(self, steps: int, value: Value, timed: bool, synapse: object) -> None:
+        self._averaged = not timed and synapse is None
+        self._read = slice(None) if timed and not value.final else slice(-1, None)
         self._signal, self._error, self._matches = np.zeros((3, steps))
         self._examples = 0
         self.classifies = False
@@ -148,7 +156,7 @@ class OutputRecord:
     def add(self, got: np.ndarray, wanted: np.ndarray) -> None:
         """Take in a minibatch."""
         wanted = np.broadcast_to(wanted, got.shape).astype(float)
-        if not self._filtered:
+        if self._averaged:
             so_far = np.arange(1, got.shape[1] + 1)[:, None]
             got, wanted = (
                 x.cumsum(axis=1, dtype=float) / so_far for x in (got, wanted)
@@ -168,3 +176,14 @@ class OutputRecord:
     def agreement(self) -> np.ndarray:
         """At each step, the fraction of examples whose largest entry is Keras'."""
         return self._matches / self._examples
+
+    @property
+    def read_error(self) -> float:
+        """The relative error over the steps that are read: the last, or all of them."""
+        read = self._read
+        return float(_ratio(self._error[read].sum(), self._signal[read].sum()))
+
+    @property
+    def read_agreement(self) -> float:
+        """The agreement over those steps."""
+        return float(self.agreement[self._read].mean())

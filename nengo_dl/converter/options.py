@@ -6,13 +6,15 @@ from typing import Any
 
 import keras
 import nengo
+import numpy as np
 from nengo.exceptions import ValidationError
 from nengo.neurons import NeuronType
 
 from nengo_dl._support.checks import positive
-from nengo_dl._support.messages import warn
+from nengo_dl._support.messages import brief, warn
 from nengo_dl.converter.graph import functional, has_graph, walk
 from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.scaling import Trimmed
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,10 @@ class ConversionOptions:
     swap_activations: dict[Any, Any]
     synapse: nengo.synapses.Synapse | None
     scales: Mapping[keras.Operation, float]
+    feedback: bool
     dtype: str
+    #: Whether the network is only run by us, and so may take the faster native forms.
+    trial: bool = False
 
 
 def refuse(argument: str, message: str) -> ValidationError:
@@ -142,7 +147,10 @@ def checked_scales(scales: Any, graph: Graph) -> dict[Any, float]:
         scale = 1.0 if scales is None else positive(scales, argument)
         return dict.fromkeys(graph.by_layer, scale)
     result: dict[Any, float] = {}
-    given = {_layer(key, graph): positive(x, argument) for key, x in scales.items()}
+    given = {
+        _layer(key, graph): x if isinstance(x, Trimmed) else positive(x, argument)
+        for key, x in scales.items()
+    }
     for call in reversed(list(walk(graph.calls))):  # outer calls first
         if call.layer in given:
             covered = [inner.layer for inner in walk([call])]
@@ -159,6 +167,21 @@ def _layer(key: Any, graph: Graph) -> Any:
             f"{getattr(key, 'name', key)!r} matches {len(found)}. Use model.layers.",
         )
     return found[0]
+
+
+def checked_feedback(feedback: object, temporal: bool) -> bool:
+    """``feedback``, which is off until calibration turns it on."""
+    if not isinstance(feedback, bool | np.bool_ | None):
+        raise refuse(
+            "feedback", f"expected True, False or None, got {brief(feedback)}."
+        )
+    if feedback and temporal:
+        raise refuse(
+            "feedback",
+            "it carries each step's input into the next, so needs inputs that are "
+            "held. With temporal_model=True, leave it out.",
+        )
+    return bool(feedback)
 
 
 def network_dtype(graph: Graph) -> str:

@@ -7,13 +7,22 @@ from typing import Any
 import keras
 import numpy as np
 
+from nengo_dl._support.checks import is_finite
 from nengo_dl.converter.options import refuse
 
 
 def checked_samples(
-    argument: str, model: keras.Model, data: Any, temporal: bool
+    argument: str,
+    model: keras.Model,
+    data: Any,
+    temporal: bool,
+    most: int | None = None,
 ) -> list[np.ndarray]:
-    """Data in any form that Keras takes, as (examples, steps, size) for each input."""
+    """
+    Data in any form that Keras takes, as (examples, steps, size) for each input.
+
+    Of more than ``most`` examples, only that many, drawn from all over, are read.
+    """
     tensors = model.inputs
     if isinstance(data, Mapping):
         names = {getattr(key, "name", key): x for key, x in data.items()}
@@ -27,6 +36,10 @@ def checked_samples(
         data = [data]  # a list of examples
     if len(data) != len(tensors):
         raise refuse(argument, f"expected {len(tensors)} arrays, got {len(data)}.")
+    counts = {len(x) if np.shape(x) else 0 for x in data}
+    if most is not None and len(counts) == 1 and (count := counts.pop()) > most:
+        rows = np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+        data = [[getattr(x, "iloc", x)[int(row)] for row in rows] for x in data]
     arrays = [
         _checked_array(argument, tensor, np.asarray(x), temporal)
         for tensor, x in zip(tensors, data, strict=True)
@@ -37,7 +50,9 @@ def checked_samples(
     return arrays
 
 
-def _checked_array(argument: str, tensor: Any, x: np.ndarray, temporal: bool) -> Any:
+def _checked_array(
+    argument: str, tensor: keras.KerasTensor, x: np.ndarray, temporal: bool
+) -> np.ndarray:
     shape, lead = tuple(tensor.shape), 1 + temporal
     flat = (math.prod(shape[lead:]),)
     fits = (
@@ -51,6 +66,6 @@ def _checked_array(argument: str, tensor: Any, x: np.ndarray, temporal: bool) ->
             f"({', '.join(map(str, expected))}), as Keras does; got {x.dtype} of shape "
             f"{x.shape}.",
         )
-    if not np.all(np.isfinite(x)):
+    if not is_finite(x):
         raise refuse(argument, f"the data for {tensor.name!r} holds NaN or infinity.")
     return x.reshape(len(x), x.shape[1] if temporal else 1, -1)

@@ -6,7 +6,8 @@ import keras
 import numpy as np
 
 from nengo_dl._support.copying import sublayers
-from nengo_dl.converter.graph import LayerCall, Shape
+from nengo_dl.converter.graph import LayerCall, Shape, walk
+from nengo_dl.converter.lookup import Graph
 
 _ACROSS_AXIS_1 = (
     keras.layers.RNN,
@@ -14,6 +15,11 @@ _ACROSS_AXIS_1 = (
     keras.layers.MultiHeadAttention,
     keras.layers.GroupQueryAttention,
     keras.layers.GroupNormalization,
+)
+_CONVOLUTIONS = (
+    keras.layers.Conv1D,
+    keras.layers.DepthwiseConv1D,
+    keras.layers.SeparableConv1D,
 )
 # Each example of a trial is drawn from one of these ranges.
 _RANGES = np.array([(0, 2), (-2, 0), (-1, 1), (0, 1e3), (-1e3, 0), (-30, 30)])
@@ -29,13 +35,53 @@ def step_size(shape: Shape, timed: bool) -> int:
     return math.prod(step_shape(shape, timed))
 
 
+def span(layer: keras.Layer) -> int:
+    """How many steps back a 1-D convolution looks."""
+    return (layer.kernel_size[0] - 1) * layer.dilation_rate[0]
+
+
+def streams(call: LayerCall, graph: Graph) -> bool:
+    """Whether it is a convolution over time, whose output keeps step with its input."""
+    layer = call.layer
+    if not (call.timed and _slides_over_time(layer) and span(layer)):
+        return False
+    before = (x for x in walk(graph.calls) if call.inputs[0] in x.outputs)
+    return layer.padding == "causal" or any(pads_a_stream(x, graph) for x in before)
+
+
+def pads_a_stream(call: LayerCall, graph: Graph) -> bool:
+    """Whether it only adds the zeros that make the convolutions after it causal."""
+    layer, value = call.layer, call.outputs[0]
+    if not call.timed or type(layer) is not keras.layers.ZeroPadding1D:
+        return False
+    readers = (x.layer for x in walk(graph.calls) if value in x.inputs and not x.body)
+    return (
+        value not in graph.outputs
+        and layer.data_format == "channels_last"
+        and all(
+            _slides_over_time(x)
+            and (x.padding, *layer.padding) == ("valid", span(x), 0)
+            for x in readers
+        )
+    )
+
+
+def _slides_over_time(layer: keras.Operation) -> bool:
+    return (
+        type(layer) in _CONVOLUTIONS
+        and layer.data_format == "channels_last"
+        and tuple(layer.strides) == (1,)
+    )
+
+
 def check_stepwise(call: LayerCall) -> None:
     """Refuse a layer of a temporal model whose result at a step needs other steps."""
     if call.timed and not _is_stepwise(call):
         raise TypeError(
             f"Layer {call.layer.name!r} works across axis 1, which temporal_model=True "
             "makes time: a simulation sees one step at a time. Wrap the layer in "
-            "keras.layers.TimeDistributed, or leave out temporal_model."
+            "keras.layers.TimeDistributed, or leave out temporal_model. A Conv1D needs "
+            "padding='causal' and strides=1."
         )
 
 

@@ -29,6 +29,12 @@ def verify(
             "verify.training",
             "this network cannot be trained. Convert without inference_only=True.",
         )
+    if training and any(value.final for value in converter.graph.outputs):
+        raise options.refuse(
+            "verify.training",
+            "Keras has only an RNN's last state, and the network has every step, so "
+            "their losses differ. Leave training out.",
+        )
     if inputs is None:
         inputs = [np.ones(_default_shape(tensor)) for tensor in model.inputs]
     flat = checked_samples("verify.inputs", model, inputs, timed)
@@ -38,7 +44,7 @@ def verify(
         for x, tensor in zip(flat, model.inputs, strict=True)
     ]
     feed = {converter.inputs[t]: x for t, x in zip(model.inputs, flat, strict=True)}
-    probes = [converter.outputs[tensor] for tensor in model.outputs]
+    probes = converter.probes
 
     net = converter.net
     with Simulator(net, minibatch_size=lead[0], progress_bar=False) as sim:
@@ -47,12 +53,10 @@ def verify(
         if training and model.trainable_weights:
             _train_both(model, shaped, sim, feed, probes)
         got = sim.predict(feed, verbose=0)
-    for name, probe, expected in zip(
-        model.output_names, probes, _predict(model, shaped), strict=True
-    ):
-        _compare(
-            converter, name, got[probe].reshape(expected.shape), expected, atol, rtol
-        )
+    ends = zip(model.output_names, converter.graph.outputs, probes, strict=True)
+    for (name, value, probe), wanted in zip(ends, _predict(model, shaped), strict=True):
+        seen = got[probe][:, -1] if value.final else got[probe]
+        _compare(converter, name, seen.reshape(wanted.shape), wanted, atol, rtol)
     return True
 
 

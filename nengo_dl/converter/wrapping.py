@@ -11,6 +11,7 @@ from keras import ops
 
 from nengo_dl._support.copying import full_copy
 from nengo_dl.converter.graph import Arguments, InputSlot, apply, infer
+from nengo_dl.engines.graph.backends import Tensor
 
 
 def trained_copy(
@@ -50,6 +51,26 @@ def _compare(
     # A layer that is random outside training may not even equal itself.
     if not same_as_layer(copy) and same_as_layer(layer):
         raise ValueError("The copy gives other results.")
+
+
+def ends_with_activation(
+    layer: keras.Layer, arguments: Arguments, specs: Sequence[keras.KerasTensor]
+) -> bool:
+    """Whether the layer calls its ``activation`` once, and returns that very tensor."""
+    activation, results = layer.activation, []
+
+    def noted(x: Tensor) -> Tensor:
+        results.append(activation(x))
+        return results[-1]
+
+    tensors = [ops.ones([n or 3 for n in spec.shape], spec.dtype) for spec in specs]
+    layer.activation, returned = noted, []
+    for training in (False, True):
+        with keras.StatelessScope():
+            mode = {"training": training} | arguments[1]
+            returned += apply(layer, (arguments[0], mode), tensors)
+    layer.activation = activation
+    return list(map(id, results)) == list(map(id, returned))
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,32 @@ import keras
 import nengo
 import numpy as np
 
-from nengo_dl.converter.base import LayerConverter, Verdict, Workshop, register
+from nengo_dl._support.marks import mark_internal
+from nengo_dl.converter.base import (
+    LayerConverter,
+    Verdict,
+    Workshop,
+    register,
+    spellings,
+)
 from nengo_dl.converter.graph import InputSlot, LayerCall
+from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.temporal import check_stepwise, step_shape, step_size
-from nengo_dl.converter.wrapping import FlatCall, Signature, trained_copy
+from nengo_dl.converter.wrapping import (
+    FlatCall,
+    Signature,
+    ends_with_activation,
+    trained_copy,
+)
 from nengo_dl.tensor_node import TensorNode
 
 
 class ConvertModel(LayerConverter):
     """A nested Functional or Sequential model becomes a subnetwork."""
 
-    stepwise = False  # each of its layers is checked
+    @classmethod
+    def handles_time(cls, call: LayerCall, graph: Graph) -> bool:
+        return True  # each of its layers is checked
 
     def convert(self, node_id: int) -> list[Any]:
         call = self.calls[node_id]
@@ -31,7 +46,10 @@ class ConvertTimeDistributed(LayerConverter):
     """The wrapped layer, which a simulation applies at each step anyway."""
 
     allow_fallback = False
-    stepwise = False
+
+    @classmethod
+    def handles_time(cls, call: LayerCall, graph: Graph) -> bool:
+        return True
 
     @classmethod
     def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
@@ -63,13 +81,41 @@ class ConvertFallback(LayerConverter):
             shapes = self.input_shape(node_id), self.output_shape(node_id)
             node = TensorNode(self._copy, *shapes, False, self.label(node_id))
             self.add_connection(node_id, node)
-            return [node]
-        return self._add_flat_call(node_id)
+            results = [node]
+        else:
+            results = self._add_flat_call(node_id)
+        if not self._spares_activation:
+            return results
+        neurons = self.add_nengo_obj(node_id, activation=self.layer.activation)
+        mark_internal(getattr(neurons, "ensemble", neurons))
+        mark_internal(self.connect(results[0], neurons))
+        return [neurons]
+
+    @functools.cached_property
+    def _spares_activation(self) -> bool:
+        """Whether the layer ends with a ReLU, which can then be neurons outside it."""
+        layer, call = self.layer, self.calls[0]
+        if vars(layer).get("activation") not in spellings("relu") + spellings("relu6"):
+            return False
+        if not layer.variables or len(call.outputs) > 1:
+            return False
+        if layer.activity_regularizer and not self.converter.inference_only:
+            return False
+        return ends_with_activation(self._whole_copy, call.arguments, call.specs())
+
+    @functools.cached_property
+    def _whole_copy(self) -> Any:
+        call = self.calls[0]
+        copy = trained_copy(self.layer, call.arguments, call.specs())
+        if copy is not self.layer:
+            self.converter.copies[self.layer] = copy
+        return copy
 
     @functools.cached_property
     def _copy(self) -> Any:
-        call = self.calls[0]
-        return trained_copy(self.layer, call.arguments, call.specs())
+        if self._spares_activation:
+            self._whole_copy.activation = keras.activations.linear
+        return self._whole_copy
 
     def _is_simple(self, call: LayerCall) -> bool:
         """Whether the layer itself has the form that a TensorNode calls."""
@@ -122,13 +168,13 @@ def _is_recurrent(call: LayerCall) -> bool:
     layer = call.layer
     if not (call.timed and isinstance(layer, keras.layers.RNN)):
         return False
-    if layer.return_sequences and not (layer.go_backwards or layer.return_state):
+    if not (layer.go_backwards or layer.return_state):
         if _takes_one_tensor(call) and len(call.shapes_in[0]) == 3:
             return True
     raise TypeError(
         f"Layer {layer.name!r} cannot be stepped by a simulation. With "
-        "temporal_model=True an RNN needs return_sequences=True, no go_backwards or "
-        "return_state, and a flat sequence as its only argument."
+        "temporal_model=True an RNN needs no go_backwards or return_state, "
+        "and a flat sequence as its only argument."
     )
 
 

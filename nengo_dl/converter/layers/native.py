@@ -39,12 +39,20 @@ class NativeConverter(LayerConverter):
     def step_out(self, node_id: int) -> Shape:
         """The shape of the output, for one example and one step."""
         call = self.calls[node_id]
-        return step_shape(call.shapes_out[0], call.timed)
+        return step_shape(call.shapes_out[0], call.timed_out)
 
     def add_node(self, node_id: int) -> nengo.Node:
         """The output object of a layer that has no activation to swap."""
         size = int(np.prod(self.step_out(node_id)))
         return nengo.Node(size_in=size, label=self.label(node_id))
+
+    def rearrange(self, pre: Any, sources: np.ndarray, post: Any) -> None:
+        """Connect ``pre[sources]`` to ``post``, where a source of -1 is a zero."""
+        sources = sources.ravel()
+        filled = np.flatnonzero(sources >= 0)
+        self.connect(
+            pick(pre, sources[filled], pre.size_out), pick(post, filled, post.size_in)
+        )
 
     def broadcast_shape(self, node_id: int, array: np.ndarray) -> np.ndarray:
         """An array that broadcasts to `step_out`, made to broadcast to the output."""

@@ -5,11 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from nengo_dl.converter.base import Verdict, Workshop, register, spellings
+from nengo_dl.converter.base import Verdict, Workshop, register
 from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
 from nengo_dl.neurons import LeakyReLU
 
 layers = keras.layers
+_AUGMENTATION = ("Random", "RandAugment", "AugMix", "CutMix", "MixUp")
 
 
 @register(layers.Activation)
@@ -38,13 +39,41 @@ class ConvertLeakyReLU(ConvertActivation):
 class ConvertReLU(ConvertLeakyReLU):
     """Rectifiers, which a swap of either spelling of ``relu`` replaces."""
 
-    unsupported_args = ["max_value", ("threshold", 0)]
+    unsupported_args = [("threshold", 0)]
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
+        if layer.max_value is not None and layer.negative_slope != 0:
+            return False, "it has both a max_value and a negative_slope"
+        return super().convertible(layer, converter)
 
     def activation(self) -> Any:
-        if self.layer.negative_slope != 0:
-            return super().activation()
-        swapped = [f for f in spellings("relu") if f in self.converter.swap_activations]
-        return (swapped or [keras.activations.relu])[0]
+        return super().activation() if self.layer.negative_slope else self.relu()
+
+    def convert(self, node_id: int) -> Any:
+        if self.layer.max_value is None:
+            return super().convert(node_id)
+        output = self.add_capped(node_id, float(self.layer.max_value))
+        self.add_connection(node_id, output)
+        return output
+
+
+@register(layers.Softmax)
+class ConvertSoftmax(ConvertActivation):
+    """A plain node, where no TensorNode is allowed."""
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
+        if not converter.hosts_softmax:
+            return False, "a softmax needs inference_only=True and allow_fallback=False"
+        for call in converter.graph.by_layer.get(layer, ()):
+            last = (-1, len(call.shapes_in[0]) - 1)
+            if len(call.inputs) > 1 or layer.axis not in last:
+                return False, "it has a mask, or is not over the last axis"
+        return super().convertible(layer, converter)
+
+    def activation(self) -> Any:
+        return keras.activations.softmax
 
 
 class ConvertAffine(NativeConverter):
@@ -123,7 +152,7 @@ class ConvertBatchNormalization(ConvertAffine):
         return scale.reshape(shape), shift.reshape(shape)
 
 
-@register(layers.Identity, layers.Reshape)
+@register(layers.Identity, layers.Reshape, layers.ActivityRegularization)
 class ConvertIdentity(NativeConverter):
     """No object: Nengo's vectors are flat already."""
 
@@ -137,6 +166,7 @@ class ConvertIdentity(NativeConverter):
     layers.GaussianDropout,
     layers.GaussianNoise,
     *family("SpatialDropout"),
+    *(getattr(layers, name) for name in dir(layers) if name.startswith(_AUGMENTATION)),
 )
 class ConvertDropout(ConvertIdentity):
     """Outside training, these layers do nothing."""
@@ -144,6 +174,8 @@ class ConvertDropout(ConvertIdentity):
     @classmethod
     def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         calls = converter.graph.by_layer.get(layer, ())
+        if any(call.shapes_in != call.shapes_out for call in calls):
+            return False, "it changes the shape, or has several inputs"
         off = all(call.training is False for call in calls)
         verdict = _outside_training(layer, converter, fixed=off)
         return super().convertible(layer, converter) if verdict[0] else verdict

@@ -6,7 +6,10 @@ import keras
 import numpy as np
 
 from nengo_dl.converter.base import register
-from nengo_dl.converter.layers.native import NativeConverter, family, pick, to_numpy
+from nengo_dl.converter.graph import LayerCall
+from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
+from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.temporal import pads_a_stream
 
 
 @register(
@@ -19,6 +22,10 @@ class ConvertRearrangement(NativeConverter):
 
     unsupported_args = [("interpolation", "nearest")]
 
+    @classmethod
+    def handles_time(cls, call: LayerCall, graph: Graph) -> bool:
+        return pads_a_stream(call, graph)
+
     def sources(self, node_id: int) -> np.ndarray:
         """For each output, the place of the input that it copies; -1 for a zero."""
         shape = self.step_in(node_id)
@@ -27,13 +34,11 @@ class ConvertRearrangement(NativeConverter):
         return to_numpy(moved).astype(int).ravel() - 1
 
     def convert(self, node_id: int) -> Any:
-        pre, output = self.get_input_obj(node_id), self.add_node(node_id)
-        sources = self.sources(node_id)
-        filled = np.flatnonzero(sources >= 0)
-        self.connect(
-            pick(pre, sources[filled], pre.size_out),
-            pick(output, filled, output.size_in),
-        )
+        pre = self.get_input_obj(node_id)
+        if pads_a_stream(self.calls[node_id], self.converter.graph):
+            return pre  # a convolution's history begins as zeros
+        output = self.add_node(node_id)
+        self.rearrange(pre, self.sources(node_id), output)
         return output
 
 

@@ -7,23 +7,41 @@ import keras
 import nengo
 import numpy as np
 
+from nengo_dl._support.marks import set_penalty
+from nengo_dl.converter import temporal
 from nengo_dl.converter.base import Verdict, Workshop, register
-from nengo_dl.converter.layers.native import NativeConverter, family, to_numpy
+from nengo_dl.converter.graph import LayerCall
+from nengo_dl.converter.layers.native import NativeConverter, family, pick, to_numpy
+from nengo_dl.converter.lookup import Graph
+from nengo_dl.converter.weights import KerasPenalty, Tie
 
 
 class ConvertWeighted(NativeConverter):
     """A linear map, then a bias for each channel, then an activation."""
 
     has_weights = True
-    unsupported_args = [("dilation_rate", 1), "quantization_mode"]
+    unsupported_args = ["quantization_mode"]
     unsupported_training_args = [
         ("lora_enabled", False),
-        *(
-            f"{weights}_{rule}"
-            for weights in ("kernel", "bias", "depthwise", "pointwise")
-            for rule in ("regularizer", "constraint")
-        ),
+        *(f"{x}_constraint" for x in ("kernel", "bias", "depthwise", "pointwise")),
     ]
+
+    @classmethod
+    def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
+        verdict = super().convertible(layer, converter)
+        if not verdict[0] or converter.inference_only or not converter.allow_fallback:
+            return verdict
+        # Released parameter files hold the trained weights of these in TensorNodes.
+        dilated = np.max(getattr(layer, "dilation_rate", 1)) > 1
+        calls = converter.graph.by_layer.get(layer, ())
+        if any(cls.handles_time(call, converter.graph) for call in calls):
+            return verdict
+        if dilated or any(x.regularizer for x in layer.weights):
+            return False, (
+                "with dilation or a regulariser it is native only with "
+                "allow_fallback=False or inference_only=True"
+            )
+        return verdict
 
     def convert(self, node_id: int) -> Any:
         layer = self.layer
@@ -34,7 +52,8 @@ class ConvertWeighted(NativeConverter):
             if not self.channels_last:
                 bias = bias.reshape(-1, *[1] * len(layer.kernel_size))
             bias = self.broadcast_shape(node_id, bias)
-            self.add_bias(node_id, output, bias, self.trains(layer.bias))
+            conn = self.add_bias(node_id, output, bias, self.trains(layer.bias))
+            self.tie(conn, layer.bias)
         return output
 
     def add_weights(self, node_id: int, output: Any) -> None:
@@ -49,6 +68,22 @@ class ConvertWeighted(NativeConverter):
     def trains(self, variable: Any) -> bool:
         """Whether Keras would train ``variable``."""
         return any(variable is x for x in self.layer.trainable_weights)
+
+    def tie(self, conn: nengo.Connection, variable: Any, swapped: bool = False) -> None:
+        """Note that ``conn`` holds ``variable``, and give it the variable's penalty."""
+        if not isinstance(variable, keras.Variable):
+            return  # with LoRA, a sum of several
+        self.converter.ties.append(Tie(conn, variable, swapped))
+        if self.trains(variable) and variable.regularizer is not None:
+            shape, share = tuple(variable.shape), 1 / len(self.calls)
+            set_penalty(conn, KerasPenalty(variable.regularizer, shape, swapped, share))
+
+    def add_kernel(
+        self, pre: Any, post: Any, variable: Any, transform: Any, swapped: bool = False
+    ) -> None:
+        """Connect through a transform that is made of ``variable``."""
+        conn = self.connect(pre, post, self.trains(variable), transform=transform)
+        self.tie(conn, variable, swapped)
 
 
 @register(keras.layers.Dense)
@@ -67,13 +102,17 @@ class ConvertDense(ConvertWeighted):
                 (1,),
                 init=kernel[None],
             )
-        trainable = self.trains(self.layer.kernel)
-        self.add_connection(node_id, output, trainable=trainable, transform=transform)
+        pre, matrix = self.get_input_obj(node_id), isinstance(transform, np.ndarray)
+        self.add_kernel(pre, output, self.layer.kernel, transform, swapped=matrix)
 
 
 @register(*family("Conv"))
 class ConvertConv(ConvertWeighted):
     """A ``nengo.Convolution``, grouped or not."""
+
+    @classmethod
+    def handles_time(cls, call: LayerCall, graph: Graph) -> bool:
+        return temporal.streams(call, graph)
 
     def add_weights(self, node_id: int, output: Any) -> None:
         kernel = self.layer.kernel
@@ -81,40 +120,93 @@ class ConvertConv(ConvertWeighted):
 
     def convolve(
         self, node_id: int, post: Any, variable: Any, kernel: np.ndarray, groups: int
-    ) -> nengo.Convolution:
+    ) -> None:
         """Connect the input to ``post`` with the layer's strides and padding."""
-        pre, shape = self.get_input_obj(node_id), self.step_in(node_id)
-        padding = self.layer.padding
-        if padding == "causal":
-            padding = "valid"
-            pre, shape = self._pad_front(node_id)
+        layer, shape = self.layer, self.step_in(node_id)
+        pre, strides, padding = self.get_input_obj(node_id), layer.strides, "valid"
+        wanted = None
+        if temporal.streams(self.calls[node_id], self.converter.graph):
+            pre, shape = self._history(node_id), (layer.kernel_size[0], shape[-1])
+        elif max(layer.dilation_rate) > 1:
+            (pre, shape, wanted), strides = self._phases(node_id), (1,) * len(strides)
+        elif layer.padding == "causal":
+            places = self._padded(node_id)
+            pre, shape = self._gathered(node_id, places), places.shape
+        else:
+            padding = layer.padding
         transform = nengo.Convolution(
             kernel.shape[-1],
             shape,
-            self.layer.kernel_size,
-            self.layer.strides,
+            layer.kernel_size,
+            strides,
             padding,
             self.channels_last,
             kernel,
             groups,
         )
-        self.connect(pre, post, self.trains(variable), transform=transform)
-        return transform
+        if wanted is None:
+            self.add_kernel(pre, post, variable, transform)
+            return
+        mixed = nengo.Node(size_in=transform.size_out, label=self.label(node_id, "all"))
+        self.add_kernel(pre, mixed, variable, transform)
+        places = np.arange(mixed.size_in).reshape(transform.output_shape.shape)
+        for axis, indices in enumerate(wanted, start=not self.channels_last):
+            places = places.take(indices, axis)
+        self.rearrange(mixed, places, post)
 
-    def _pad_front(self, node_id: int) -> tuple[nengo.Node, tuple[int, ...]]:
-        widths = [(self.layer.kernel_size[0] - 1, 0), (0, 0)]
-        filled = np.pad(
-            np.ones(self.step_in(node_id)), widths[:: 1 if self.channels_last else -1]
-        )
-        padded = nengo.Node(size_in=filled.size, label=self.label(node_id, "padded"))
-        self.add_connection(node_id, padded[np.flatnonzero(filled)])
-        return padded, filled.shape
+    def _history(self, node_id: int) -> Any:
+        """The frames that the kernel sees at this step, from a shift register."""
+        width, span = self.step_in(node_id)[-1], temporal.span(self.layer)
+        size = (span + 1) * width
+        frames = nengo.Node(size_in=size, label=self.label(node_id, "history"))
+        self.add_connection(node_id, frames[-width:])
+        self.connect(frames[width:], frames[:-width], synapse=nengo.Lowpass(0))
+        seen = np.arange(size).reshape(-1, width)[:: self.layer.dilation_rate[0]]
+        return pick(frames, seen, size)
 
-    def convolve_depthwise(self, node_id: int, post: Any, variable: Any) -> Any:
+    def _padded(self, node_id: int) -> np.ndarray:
+        """The place of each input, amid the layer's padding, which is -1."""
+        layer, shape = self.layer, self.step_in(node_id)
+        widths = [(0, 0)] * len(shape)
+        axes = zip(layer.kernel_size, layer.dilation_rate, layer.strides, strict=True)
+        for axis, (k, d, s) in enumerate(axes, start=not self.channels_last):
+            total = max((k - 1) * d - (shape[axis] - 1) % s, 0)
+            widths[axis] = {
+                "same": (total // 2, total - total // 2),
+                "causal": ((k - 1) * d, 0),
+                "valid": (0, 0),
+            }[layer.padding]
+        places = np.arange(math.prod(shape)).reshape(shape)
+        return np.pad(places, widths, constant_values=-1)
+
+    def _phases(
+        self, node_id: int
+    ) -> tuple[nengo.Node, tuple[int, ...], list[np.ndarray]]:
+        """
+        The input in an order that makes a dilated convolution a plain one.
+
+        Along each axis, every d-th value from the first comes before every d-th from
+        the second, and so on. Also gives the outputs that are wanted, by axis.
+        """
+        layer, places, wanted = self.layer, self._padded(node_id), []
+        axes = zip(layer.kernel_size, layer.dilation_rate, layer.strides, strict=True)
+        for axis, (k, d, s) in enumerate(axes, start=not self.channels_last):
+            length = places.shape[axis]
+            order = np.argsort(np.arange(length) % d, kind="stable")
+            places = places.take(order, axis)
+            wanted.append(np.argsort(order)[: length - (k - 1) * d : s])
+        return self._gathered(node_id, places), places.shape, wanted
+
+    def _gathered(self, node_id: int, places: np.ndarray) -> nengo.Node:
+        node = nengo.Node(size_in=places.size, label=self.label(node_id, "padded"))
+        self.rearrange(self.get_input_obj(node_id), places, node)
+        return node
+
+    def convolve_depthwise(self, node_id: int, post: Any, variable: Any) -> None:
         """The same for a depthwise kernel: each channel is a group."""
         *window, channels, _ = variable.shape
         kernel = to_numpy(variable).reshape(*window, 1, -1)
-        return self.convolve(node_id, post, variable, kernel, channels)
+        self.convolve(node_id, post, variable, kernel, channels)
 
 
 @register(*family("DepthwiseConv"))
@@ -131,37 +223,42 @@ class ConvertSeparableConv(ConvertConv):
 
     def add_weights(self, node_id: int, output: Any) -> None:
         layer, kernel = self.layer, to_numpy(self.layer.pointwise_kernel)
-        size = output.size_in // layer.filters * kernel.shape[-2]
-        middle = nengo.Node(size_in=size, label=self.label(node_id, "depthwise"))
-        first = self.convolve_depthwise(node_id, middle, layer.depthwise_kernel)
+        shape = list(self.step_out(node_id))
+        shape[-1 if self.channels_last else 0] = kernel.shape[-2]
+        label = self.label(node_id, "depthwise")
+        middle = nengo.Node(size_in=math.prod(shape), label=label)
+        self.convolve_depthwise(node_id, middle, layer.depthwise_kernel)
         ones = kernel.shape[:-2]
         transform = nengo.Convolution(
             layer.filters,
-            first.output_shape,
+            tuple(shape),
             ones,
             ones,
             "valid",
             self.channels_last,
             kernel,
         )
-        self.connect(
-            middle, output, self.trains(layer.pointwise_kernel), transform=transform
-        )
+        self.add_kernel(middle, output, layer.pointwise_kernel, transform)
 
 
 @register(*(getattr(keras.layers, f"Conv{rank}DTranspose") for rank in (1, 2, 3)))
 class ConvertConvTranspose(ConvertWeighted):
     """A ``nengo.ConvolutionTranspose``."""
 
+    unsupported_args = [("dilation_rate", 1), "quantization_mode"]
+
     @classmethod
     def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
+        verdict = super().convertible(layer, converter)
         for call in converter.graph.by_layer.get(layer, ()):
-            if not _inverts(layer, call.shapes_in[0], call.shapes_out[0]):
+            if verdict[0] and not _inverts(
+                layer, call.shapes_in[0], call.shapes_out[0]
+            ):
                 return False, (
                     f"with output_padding={layer.output_padding} it is not the "
                     "transpose of a convolution"
                 )
-        return super().convertible(layer, converter)
+        return verdict
 
     def add_weights(self, node_id: int, output: Any) -> None:
         layer = self.layer
@@ -175,8 +272,8 @@ class ConvertConvTranspose(ConvertWeighted):
             self.channels_last,
             to_numpy(layer.kernel).swapaxes(-1, -2),
         )
-        trainable = self.trains(layer.kernel)
-        self.add_connection(node_id, output, trainable=trainable, transform=transform)
+        pre = self.get_input_obj(node_id)
+        self.add_kernel(pre, output, layer.kernel, transform, swapped=True)
 
 
 def _inverts(layer: Any, shape_in: Any, shape_out: Any) -> bool:

@@ -16,7 +16,12 @@ from scipy import sparse
 from nengo_dl.config import Settings
 from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi import cores
-from nengo_dl.deploy.loihi.placement import DECODE_TAU, Placement, is_softmax, is_summed
+from nengo_dl.deploy.loihi.placement import (
+    DECODE_TAU,
+    Placement,
+    is_summed,
+    softmax_width,
+)
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
 from nengo_dl.models import chip_form
 from nengo_dl.models.chips import ChipForm
@@ -65,7 +70,7 @@ def _check_nodes(placement: Placement, blank: list[nengo.Node]) -> Iterator[Find
     wiring = placement.wiring
     for node in [*wiring.inputs.values(), *wiring.nodes]:
         remedy = "use a constant, a Process, or a function from a module of its own"
-        if is_softmax(node):
+        if softmax_width(node):
             continue
         if hasattr(node, "tensor_func"):
             remedy = "use Nengo objects, or Converter(model, allow_fallback=False)"

@@ -12,7 +12,7 @@ from scipy import sparse, special
 
 from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi.cores import CoreSplit
-from nengo_dl.deploy.loihi.placement import Placement, is_softmax, is_summed
+from nengo_dl.deploy.loihi.placement import Placement, is_summed, softmax_width
 from nengo_dl.deploy.wiring import End, Link, has_neurons
 
 FORMAT_VERSION = 1
@@ -32,8 +32,8 @@ def build_network(
         nengo_loihi.add_params(network)
         for node in [*wiring.inputs.values(), *wiring.nodes]:
             made[node] = entries[node] = _node(node, node in blank)
-            if is_softmax(node):
-                entries[node] = _softmax_into(made[node], node.shape_in[-1])
+            if width := softmax_width(node):
+                entries[node] = _softmax_into(made[node], width)
                 network.config[entries[node]].on_chip = False
         for ens in wiring.ensembles:
             made[ens] = _ensemble(ens, wiring.biases.get(ens))
@@ -58,7 +58,7 @@ def build_network(
 
 
 def _node(node: nengo.Node, blank: bool) -> nengo.Node:
-    if is_softmax(node):
+    if softmax_width(node):
         return nengo.Node(size_in=node.size_in, label=node.label)
     output = np.zeros(node.size_out) if blank else node.output
     size_out = None if output is None else node.size_out

@@ -10,6 +10,7 @@ from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 
 from nengo_dl._support.marks import is_internal
+from nengo_dl._support.softmax import SoftmaxOutput
 from nengo_dl.deploy import chains, convolutions, softmax
 from nengo_dl.deploy.wiring import End, Link, Wiring, has_neurons, owner, watches_output
 
@@ -48,10 +49,12 @@ def is_summed(probe: nengo.Probe) -> bool:
     return watches_output(probe) and not isinstance(probe.obj, Neurons)
 
 
-def is_softmax(node: nengo.Node) -> bool:
-    """Whether a node is Keras' softmax over its last axis, which the host can do."""
+def softmax_width(node: nengo.Node) -> int | None:
+    """The length of a row, if the node is a softmax of rows, which the host can do."""
+    if isinstance(node.output, SoftmaxOutput):
+        return node.output.width
     layer, shape = (getattr(node, name, None) for name in ("tensor_func", "shape_in"))
-    return softmax.width_of(layer, shape) is not None
+    return softmax.width_of(layer, shape)
 
 
 def place(wiring: Wiring, config: nengo.Config) -> Placement:

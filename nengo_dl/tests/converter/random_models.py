@@ -52,6 +52,9 @@ class Drawing:
         if self.rank == 1 and self.pick(True, False):
             args["padding"] = "causal"
         args |= self.weighted()
+        room = zip(self.space(x), size, strict=True)
+        if max(args["strides"]) == 1 and all(n >= 2 * k - 1 for n, k in room):
+            args["dilation_rate"] = self.ints(1, 2)
         return self.layer(
             "Conv", groups * self.pick(1, 2), size, groups=groups, **args
         )(x)
@@ -77,7 +80,7 @@ class Drawing:
 
     def pool(self, x):
         size, args = self.window(x)
-        stem = self.pick("Average", "Average" if self.native else "Max")
+        stem = self.pick("Average", "Max")
         return self.layer(f"{stem}Pooling", size, **args)(x)
 
     def rearrange(self, x):
@@ -105,6 +108,7 @@ class Drawing:
             layers.Rescaling(-0.7, 0.2),
             layers.LeakyReLU(0.2),
             layers.ReLU(negative_slope=self.pick(0, 0.1)),
+            layers.ReLU(0.3),
             layers.Activation("tanh"),
             layers.Identity(),
         )(x)

@@ -105,7 +105,7 @@ def test_the_synapse_is_on_all_that_leaves_neurons_and_nothing_else():
     spikes = layers.ReLU()(x)
     after = [
         layers.UpSampling1D(),
-        layers.MaxPooling1D(),
+        layers.LayerNormalization(),
         layers.Conv1D(1, 2, 1, "causal"),
     ]
     ends = [layer(spikes) for layer in after] + [spikes * x, spikes]
@@ -225,6 +225,14 @@ def test_a_model_that_cannot_be_read_is_refused_with_the_reason(make, error, mes
         ({"swap_activations": SPIKING}, "expected a dict"),
         ({"synapse": "fast"}, "synapse"),
         ({"target_rate": 100}, "give calibration_data"),
+        ({"max_error": 0.1}, "give calibration_data"),
+        ({"calibration_data": np.ones((1, 16)), "max_spikes": -1}, "above 0"),
+        ({"calibration_data": np.ones((1, 16)), "n_steps": 2.5}, "n_steps"),
+        (
+            {"calibration_data": np.ones((1, 16)), "target_rate": 9, "max_error": 1},
+            "target_rate fixes the rates",
+        ),
+        ({"feedback": "yes"}, "True, False or None"),
         (
             {"calibration_data": np.ones((3, 5))},
             r"'image' needs.*\(examples, 4, 4, 1\)",

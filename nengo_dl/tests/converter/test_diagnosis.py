@@ -1,5 +1,6 @@
 """Calibration hits its target, and the diagnosis names a fault that we planted."""
 
+import keras
 import nengo
 import numpy as np
 import pytest
@@ -108,10 +109,13 @@ def test_other_causes_are_told_apart(options, layer, setting):
     model = chain(
         (8, 1),
         layers.Conv1D(6, 1, activation="relu", use_bias=False, name="conv"),
-        layers.MaxPooling1D(8, name="pool"),
+        layers.Lambda(lambda x: keras.ops.max(x, axis=1), name="pool")
+        if setting == "synapse"
+        else layers.MaxPooling1D(8, name="pool"),
     )
     report = Converter(model, **options).diagnose(DATA)
     assert (report.layer.name, report.setting) == (layer, setting)
+    assert "In a trial, that took" in report.advice
 
 
 def test_unsettled_synapses_ask_for_more_steps(model, calibrated):

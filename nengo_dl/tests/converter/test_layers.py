@@ -1,5 +1,7 @@
 """Single layers, with the options that random graphs leave out."""
 
+import inspect
+
 import keras
 import nengo
 import numpy as np
@@ -12,6 +14,12 @@ from nengo_dl.tests.converter import support
 from nengo_dl.tests.converter.support import chain
 
 FIRST = {"data_format": "channels_first"}
+
+
+def dense6():
+    return layers.Dense(9, "relu6")
+
+
 NATIVE = {
     "dense on three axes": ((2, 3, 4), lambda: layers.Dense(5, "relu")),
     "grouped": ((5, 5, 6), lambda: layers.Conv2D(4, 2, groups=2)),
@@ -34,6 +42,18 @@ NATIVE = {
     "batch norm": ((3, 4), lambda: layers.BatchNormalization(1, scale=False)),
     "dropout": ((4,), lambda: layers.Dropout(0.5)),
     "noise": ((4,), lambda: layers.GaussianNoise(0.5)),
+    "dilated": ((9, 8, 2), lambda: layers.Conv2D(3, (3, 2), dilation_rate=(2, 3))),
+    "dilated, same": (
+        (7, 6, 2),
+        lambda: layers.SeparableConv2D(3, (2, 3), 1, "same", dilation_rate=(3, 4)),
+    ),
+    "dilated, causal": ((7, 2), lambda: layers.Conv1D(3, 3, 1, "causal", None, 2)),
+    "capped": ((9,), lambda: layers.ReLU(0.4)),
+    "relu6": ((9,), lambda: keras.Sequential([layers.Rescaling(30), dense6()])),
+    "maximum": ((7, 6, 2), lambda: layers.MaxPooling2D((3, 2), 2, "same")),
+    "global maximum": ((2, 7), lambda: layers.GlobalMaxPooling1D(**FIRST)),
+    "softmax": ((2, 3), lambda: layers.Dense(4, "softmax")),
+    "softmax layer": ((2, 3), layers.Softmax),
     "regulariser": ((4,), lambda: layers.Dense(2, kernel_regularizer="l2")),
 }
 
@@ -56,19 +76,14 @@ class Doubled(layers.Dense):
 
 
 NOT_NATIVE = {
-    "dilation_rate": lambda: layers.Conv1D(2, 2, dilation_rate=2),
-    "kernel_regularizer": lambda: layers.Dense(2, kernel_regularizer="l1"),
+    "dilation_rate": lambda: layers.Conv1DTranspose(2, 2, dilation_rate=2),
     "bias_constraint": lambda: layers.Conv1D(2, 2, bias_constraint="non_neg"),
-    "depthwise_regularizer": lambda: layers.DepthwiseConv1D(
-        2, depthwise_regularizer="l2"
-    ),
     "activity_regularizer": lambda: layers.Identity(
         activity_regularizer=keras.regularizers.L1()
     ),
     "lora_enabled": lambda: layers.Dense(2, lora_rank=1),
-    "max_value": lambda: layers.ReLU(max_value=0.5),
+    "max_value": lambda: layers.ReLU(0.5, negative_slope=0.1),
     "threshold": lambda: layers.ReLU(threshold=0.5),
-    "max_to_avg_pool": lambda: layers.MaxPooling1D(2),
     "trainable=False": layers.BatchNormalization,
     "inference_only": lambda: layers.Dropout(0.5),
     "activation 'softmax'": lambda: layers.Dense(3, "softmax"),
@@ -138,13 +153,63 @@ def test_a_mode_that_the_model_forces_on_a_layer_is_kept():
 def test_tensorflows_own_relu_converts_natively_and_in_a_fallback(rng):
     tf = pytest.importorskip("tensorflow")
     native = layers.Dense(6, tf.nn.relu)
-    model = chain((3,), native, layers.Dense(6, tf.nn.relu, kernel_regularizer="l2"))
-    with pytest.warns(UserWarning, match="kernel_regularizer"):
+    model = chain((3,), native, layers.Dense(6, tf.nn.relu, bias_constraint="non_neg"))
+    with pytest.warns(UserWarning, match="bias_constraint"):
         converter = Converter(
             model, swap_activations={tf.nn.relu: nengo.RectifiedLinear()}
         )
     assert converter.layers[native].ensemble.neuron_type == nengo.RectifiedLinear()
     assert converter.verify(inputs=support.samples(model, rng))
+
+
+def test_augmentation_vanishes_outside_training(rng):
+    known = [cls for cls in Converter.converters if "preprocessing" in cls.__module__]
+    made = []
+    for cls in set(known) - {layers.Rescaling, layers.Normalization}:
+        needed = inspect.signature(cls).parameters.values()
+        count = sum(p.default is p.empty and p.kind != p.VAR_KEYWORD for p in needed)
+        made.append(cls(*[4 if cls is layers.RandomCrop else 1] * count))
+    model = chain((4, 4, 3), *made)
+    converter = Converter(model, allow_fallback=False, inference_only=True)
+    assert len(made) > 15
+    assert converter.layers[model.output] is converter.inputs[model.input]
+    images = rng.uniform(0, 255, (2, 4, 4, 3)).astype("float32")
+    np.testing.assert_array_equal(model(images, training=False), images)
+
+
+class Late(layers.Dense):
+    def call(self, x):
+        return super().call(x) - 1
+
+
+@pytest.mark.filterwarnings("ignore:.*falls back")
+def test_a_layer_that_falls_back_leaves_a_last_relu_outside(rng):
+    last = layers.Dense(6, "relu", kernel_constraint="unit_norm")
+    model = chain((3,), Late(6, "relu"), last)
+    spiking = nengo.SpikingRectifiedLinear()
+    converter = Converter(model, swap_activations={"relu": spiking})
+    assert converter.net.all_ensembles == [converter.layers[last].ensemble]
+    assert converter.layers[last].ensemble.neuron_type == spiking
+    assert last.activation is keras.activations.relu
+    assert Converter(model).verify(True, support.samples(model, rng))
+
+
+@pytest.mark.parametrize("synapse", [None, 0.003])
+def test_a_maximum_and_a_ceiling_hold_with_spikes_in_nengos_simulator(synapse, rng):
+    model = chain(
+        (4, 4, 2), layers.ReLU(0.8, name="relu"), layers.MaxPooling2D(3, 2, "same")
+    )
+    converter = Converter(
+        model,
+        allow_fallback=False,
+        swap_activations={"relu": nengo.SpikingRectifiedLinear()},
+        scale_firing_rates={"relu": 2000},
+        synapse=synapse,
+    )
+    assert all(ens.neuron_type.spiking for ens in converter.net.all_ensembles)
+    image = rng.uniform(-1.5, 1, (1, 4, 4, 2))
+    (got,) = support.in_nengo(converter, [image.repeat(200, axis=0)])
+    support.assert_same([got[50:].mean(axis=0)], support.in_keras(model, [image]), 0.06)
 
 
 def test_max_to_avg_pool_gives_the_average(rng):
@@ -181,10 +246,12 @@ def test_a_temporal_model_runs_its_time_axis_as_steps(rng):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: layers.Conv1D(2, 2, padding="causal"),
+        lambda: layers.Conv1D(2, 2, 2, padding="causal"),
+        lambda: layers.Conv1D(2, 2, padding="causal", bias_constraint="non_neg"),
+        lambda: layers.ZeroPadding1D((1, 0)),
         lambda: layers.Softmax(axis=1),
         lambda: layers.Permute((2, 1)),
-        lambda: layers.LSTM(2),
+        lambda: layers.LSTM(2, go_backwards=True),
         lambda: layers.Bidirectional(layers.GRU(2, return_sequences=True)),
         layers.GlobalAveragePooling1D,
         layers.Flatten,
