@@ -19,7 +19,7 @@ from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Circuit
 
 #: A function of the step's number.
-Action = Callable[[int], None]
+Action = Callable[[int], object]
 
 
 @dataclass(frozen=True)

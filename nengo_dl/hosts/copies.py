@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import TypedDict, cast
 
 import numpy as np
 from nengo.builder import Operator, Signal
@@ -11,11 +11,18 @@ from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 from nengo.builder.signal import SignalDict
 from nengo.utils.numpy import maxint
-from numpy.typing import ArrayLike
 
 from nengo_dl._support.arrays import read_only
 from nengo_dl.hosts import faults
 from nengo_dl.plan.circuit import Circuit
+
+#: The algorithm, its words, the next one's place, and whether and what sample is spare.
+GeneratorState = tuple[str, np.ndarray, int, int, float]
+
+
+def state_of(rng: np.random.RandomState) -> GeneratorState:
+    """What ``rng.set_state`` takes."""
+    return cast(GeneratorState, rng.get_state())
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Running:
     ``prepared`` has the values that ``make_step`` put into what the operator writes.
     """
 
-    step: Callable[..., ArrayLike]
+    step: Callable[..., np.ndarray]
     rng: np.random.RandomState
     signals: SignalDict
     prepared: Mapping[Signal, np.ndarray]
@@ -36,7 +43,7 @@ class Running:
 class RowPosition(TypedDict):
     """How far the copies have come. Pickled simulators hold this."""
 
-    generators: list[tuple[object, ...]]
+    generators: list[GeneratorState]
     values: list[np.ndarray]
 
 
@@ -177,7 +184,7 @@ class Copies:
     def position(self) -> RowPosition:
         """How far the copies have come."""
         return {
-            "generators": [rng.get_state() for rng in self._all_generators()],
+            "generators": list(map(state_of, self._all_generators())),
             "values": [array.copy() for array in self._changing()],
         }
 

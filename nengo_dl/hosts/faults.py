@@ -28,8 +28,9 @@ def name_of(op: Operator) -> str:
 
 def non_finite(op: Operator, t: float, value: object, dtype: np.dtype) -> Exception:
     """The error for a result that holds NaN or infinity, overflows, or is None."""
+    shown = np.array2string(np.asarray(value).ravel())
     return SimulationError(
-        f"{name_of(op)} returned non-finite value {np.array2string(np.ravel(value))} "
+        f"{name_of(op)} returned non-finite value {shown} "
         f"(in {dtype}) at t={t:.6g}. It must return finite numbers at every step."
     )
 

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from nengo_dl.expr.llvm import I32, I64, Function, Type, Value, address_of
+from nengo_dl.hosts.copies import state_of
 
 _DOUBLE = Type(True, 64)
 
@@ -81,7 +82,7 @@ def standard_normal(rng: np.random.RandomState, n: int) -> np.ndarray:
     """What ``rng.standard_normal(n)`` gives and leaves behind, several times sooner."""
     if n < _FEWEST:
         return rng.standard_normal(n)
-    name, key, place, done, spare = rng.get_state()
+    _, key, place, done, spare = state_of(rng)
     words = np.empty(_WORDS * (_PAIRS // 120 + 2), np.uint32)
     values, scratch = np.empty(n + 1), np.empty((2, len(words) // 2))
     values[0], words[:_WORDS] = spare, key
@@ -91,7 +92,15 @@ def standard_normal(rng: np.random.RandomState, n: int) -> np.ndarray:
         done += 2 * _polar_method()(words, counts, values[done:], *scratch)
         start = (counts[0] - 1) // _WORDS * _WORDS
         words[:_WORDS], place = words[start : start + _WORDS], int(counts[0] - start)
-    rng.set_state((name, words[:_WORDS], place, done - n, values[n] if done > n else 0))
+    rng.set_state(
+        (
+            "MT19937",
+            words[:_WORDS],
+            place,
+            done - n,
+            float(values[n]) if done > n else 0.0,
+        )
+    )
     return values[:n]
 
 

@@ -20,7 +20,7 @@ class Roster:
         self._circuit = plan.circuit
         inputs = {s.operator for s in plan.circuit.inputs if s.operator is not None}
         self.locked: dict[Operator, frozenset[Signal]] = {}
-        stepped = set()
+        stepped: set[Operator] = set()
         for group in plan.groups:
             if isinstance(group.kind, kinds.Host | kinds.Noise):
                 locked = self._unchangeable(group.kind)

@@ -34,7 +34,7 @@ def _reach(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 def _output_of(plan: Plan, op: SimProcess) -> FilterState | None:
     name = f"{plan.circuit.names.get(op.output)}.y"
     span = plan.spans.get(op.output, plan.named_state.get(name))
-    return span and FilterState((span,), np.eye(1))
+    return None if span is None else FilterState((span,), np.eye(1))
 
 
 def _state_of(plan: Plan, op: SimProcess) -> FilterState | None:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import nengo
 from nengo.exceptions import ValidationError
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import progressbar
 
 #: What users may give as ``progress_bar``.
-ProgressChoice = bool | ProgressBar | None
+ProgressChoice: TypeAlias = bool | ProgressBar | None
 
 #: Seconds between two drawings. Work that ends sooner draws no default bar at all.
 INTERVAL = 0.2

@@ -100,7 +100,7 @@ class Signals(Mapping[Signal, np.ndarray]):
 
     def __getitem__(self, signal: Signal) -> np.ndarray:
         if signal not in self:
-            raise FoldedSignalError(self._advice(signal), attr=_ARGUMENT)
+            raise FoldedSignalError(self._advice(signal), _ARGUMENT)
         self._catch_up()
         base = signal.base
         if base not in self.out:
@@ -135,7 +135,7 @@ class Signals(Mapping[Signal, np.ndarray]):
         finite(
             given, self._plan.circuit.settings.dtype, f"data for {signal}", _ARGUMENT
         )
-        (array.data if signal.sparse else array)[...] = given  # type: ignore[index]
+        np.asarray(array.data if signal.sparse else array)[...] = given
         self.take_writes()
 
     def reset(self, signal: Signal) -> None:

@@ -35,7 +35,8 @@ class Borrower:
         store.attach(self)
         for variable in (*banks, *saved.variables.values(), saved.step_count):
             if not hasattr(variable, "borrower"):
-                variable.__class__ = _watched(type(variable))
+                base: type = type(variable)
+                variable.__class__ = _watched(base)
             variable.borrower = self
 
     def touch(self, caller: FrameType | None) -> None:
