@@ -39,7 +39,7 @@ _STRIP = 15_000
 
 def rates_of(neuron_type: NeuronType) -> Rates | None:
     """The tuning curves of Nengo's own types, in which no point affects another."""
-    cls = type(neuron_type)
+    cls: type = type(neuron_type)
     methods = (neuron_type.rates, neuron_type.step, neuron_type.current)
     if not is_nengos(*(getattr(method, "__func__", None) for method in methods)):
         return None

@@ -59,9 +59,9 @@ class SweepResults(Sequence[Any]):
         return len(self.cases)
 
     @overload
-    def __getitem__(self, index: slice) -> list[Any]: ...
-    @overload
     def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
     def __getitem__(self, index: int | slice) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):

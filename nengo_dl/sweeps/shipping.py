@@ -39,7 +39,7 @@ def _remember(parameter: Parameter, token: str) -> str:
 
 def _parameter(token: str, cls: type[Parameter], state: dict[str, Any]) -> Parameter:
     if (parameter := _PARAMETERS.get(token)) is None:
-        parameter = cls.__new__(cls)
+        parameter = object.__new__(cls)
         parameter.__setstate__(state)
         _remember(parameter, token)
     return parameter

@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import BrokenExecutor, Executor, Future, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future
+from queue import Empty, SimpleQueue
 
 import threadpoolctl
 
@@ -21,6 +22,8 @@ Arrivals = Generator[tuple[int, Outcome], None, None]
 
 # Their threads and devices do not survive a fork.
 _UNFORKABLE = ("tensorflow", "jax", "torch", "keras")
+# After a death, so many seconds more than the cases need make a future suspect.
+_SILENCE = 5.0
 
 
 def _call(job: Job) -> Outcome:
@@ -32,15 +35,38 @@ def _attempt(
 ) -> Generator[tuple[int, Outcome], None, dict[int, BaseException]]:
     """Yields what comes back, and returns the executor's error for each of the rest."""
     waiting: dict[Future[Outcome], int] = {}
+    ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
     lost: dict[int, BaseException] = {}
+    unanswered = dict.fromkeys(jobs)
+
+    def submit(i: int) -> None:
+        try:
+            future = executor.submit(_call, jobs[i])
+        except Exception as error:
+            future = Future()
+            future.set_exception(error)
+        waiting[future] = i
+        future.add_done_callback(ended.put)
+
     try:
-        for i, job in jobs.items():
+        for i in jobs:
+            submit(i)
+        longest = 0.0
+        while unanswered:
+            start = time.monotonic()
             try:
-                waiting[executor.submit(_call, job)] = i
-            except Exception as error:
-                lost[i] = error
-        for future in as_completed(waiting):
-            i = waiting.pop(future)
+                future = ended.get(timeout=_SILENCE + 2 * longest if lost else None)
+            except Empty:
+                # Dask may never end the future of a result that died with its worker.
+                # So after a death, silence gets a twin of the oldest job sent.
+                submit(i := next(iter(unanswered)))
+                unanswered[i] = unanswered.pop(i)
+                longest = max(longest, (time.monotonic() - start) * 0.75)
+                continue
+            longest = max(longest, time.monotonic() - start)
+            if (i := waiting.pop(future)) not in unanswered:
+                continue
+            del unanswered[i]
             try:
                 outcome = future.result()
             except Exception as error:

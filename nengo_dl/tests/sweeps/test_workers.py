@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from nengo.exceptions import ValidationError
 import nengo_dl
 from nengo_dl.models import registry
 from nengo_dl.neuron_builders import SimNeuronsBuilder, TFNeuronBuilder
-from nengo_dl.sweeps import CaseError, shipping, sweep
+from nengo_dl.sweeps import CaseError, shipping, sweep, workers
 from nengo_dl.tests.sweeps.studies import alone, channel, decoded
 
 CASES = [{"seed": seed, "gain": 1 - seed / 4} for seed in range(7)]
@@ -98,6 +98,25 @@ def test_a_sweep_runs_on_a_dask_cluster(cases):
     if results.errors or len(cases) > 2:
         check_survivors(results)
     assert np.array_equal(results[1], alone(cases[1]))
+
+
+def test_a_future_that_never_ends_after_a_death_stalls_no_sweep(threads, monkeypatch):
+    class Forgetful(Executor):
+        """Loses the first future, and reports a death for the second."""
+
+        n_submitted = 0
+
+        def submit(self, *args):
+            self.n_submitted, future = self.n_submitted + 1, Future()
+            if self.n_submitted == 2:
+                future.set_exception(OSError("the worker died"))
+            return threads.submit(*args) if self.n_submitted > 2 else future
+
+    monkeypatch.setattr(workers, "_SILENCE", 0.01)
+    cases = [{"seed": seed} for seed in range(3)]
+    results = sweep(channel, cases, 0.02, measure=decoded, executor=Forgetful())
+    for case, value in zip(cases, results, strict=True):
+        assert np.array_equal(value, alone(case))
 
 
 OWN_CODE = """
