@@ -1,7 +1,9 @@
 """The threads that help with a step, and whether they are worth having just now."""
 
+import contextlib
 import ctypes
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -102,10 +104,20 @@ class Crew:
         self._wanted.fill(1)
         for i, thread in enumerate(self._threads):
             if thread is None or not thread.is_alive():
-                where = self._serve, self._boxes[i]
+                where = self._serve, self._boxes[i], _other_cores()
                 self._threads[i] = thread = threading.Thread(target=_serve, args=where)
                 thread.start()
 
 
-def _serve(address: int, box: np.ndarray) -> None:
+def _other_cores() -> set[int]:
+    """Linux may leave a new thread on its parent's core for longer than a trial."""
+    if sys.platform != "linux":
+        return set()
+    return os.sched_getaffinity(0) - {ctypes.CDLL(None).sched_getcpu()}
+
+
+def _serve(address: int, box: np.ndarray, cores: set[int]) -> None:
+    if cores:
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setaffinity(0, cores)
     ENTRY(address)((ctypes.c_int64 * 1)(box.ctypes.data), None, None)
