@@ -147,15 +147,21 @@ def with_safe_lanes(formula: Formula) -> Formula:
             needed[arg] = needed[arg] | flag if arg in needed else flag
 
     new: dict[Expr, Expr] = {}
+    # What is 1 outside a flag is safe in a logarithm already, and XLA does not
+    # vectorise one behind a second guard.
+    ones: dict[Expr, Expr] = {}
     for node in formula.nodes:
         if node in needed and node.args:
             if node.is_flag or node.op in _WITHOUT_GRADIENT:
                 continue
             args = [new.get(arg, arg) for arg in node.args]
             for i, safe in enumerate(_SAFE_ARGUMENTS.get(node.op, ())):
-                if args[i].op != "number":
+                one = node.op in ("log", "log1p") and ones.get(args[i]) is needed[node]
+                if args[i].op != "number" and not one:
                     args[i] = where(needed[node], args[i], safe)
             new[node] = apply(node.op, *args)
+            if node.op == "exp" or (node.op == "divide" and args[0].is_number(1)):
+                ones[new[node]] = needed[node]
     return Formula({name: new.get(x, x) for name, x in formula.items()})
 
 
