@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
@@ -11,16 +12,19 @@ from nengo.ensemble import Neurons
 from nengo.exceptions import ValidationError
 
 from nengo_dl._support.extras import require
+from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.names import distinct_names
+from nengo_dl.runtime.simulation import Simulation
+from nengo_dl.simulator import Simulator
 
 __all__ = ["IsolateState", "NengoSummaries", "TensorBoard"]
 
 
-def _inside(sim: Any) -> Any:
+def _inside(sim: Simulator) -> Simulation:
     return sim._opened("use a callback")
 
 
-def _summary_tools() -> tuple[Any, Any]:
+def _summary_tools() -> tuple[type, type]:
     """TensorBoard's writer of event files, and its class of events."""
     writers = require("tensorboard.summary.writer.event_file_writer", "tensorboard")
     events = require("tensorboard.compat.proto.event_pb2", "tensorboard")
@@ -46,7 +50,11 @@ class NengoSummaries(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, log_dir: Any, sim: Any, objects: Any, gradients: bool = False
+        self,
+        log_dir: str | os.PathLike[str],
+        sim: Simulator,
+        objects: Iterable[nengo.Ensemble | Neurons | nengo.Connection],
+        gradients: bool = False,
     ) -> None:
         super().__init__()
         _summary_tools()
@@ -58,16 +66,21 @@ class NengoSummaries(keras.callbacks.Callback):
         self._norms: dict[str, list[float]] = {}
         self._writer: Any = None
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(
+        self, batch: int, logs: Mapping[str, object] | None = None
+    ) -> None:
         """Note the gradients' norms."""
+        trainer = _inside(self.sim).trainer
         for name, parameter in self.summaries.items() if self.gradients else ():
-            if (norm := _inside(self.sim).trainer.gradient_norm(parameter)) is not None:
+            if trainer and (norm := trainer.gradient_norm(parameter)) is not None:
                 self._norms.setdefault(name, []).append(norm)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(
+        self, epoch: int, logs: Mapping[str, object] | None = None
+    ) -> None:
         """Write the summaries."""
         simulation, norms, self._norms = _inside(self.sim), self._norms, {}
-        if not simulation.trainer.chief:
+        if simulation.trainer and not simulation.trainer.chief:
             return
         writer_class, event_class = _summary_tools()
         event = event_class(step=epoch, wall_time=time.time())
@@ -82,14 +95,14 @@ class NengoSummaries(keras.callbacks.Callback):
         self._writer.add_event(event)
         self._writer.flush()
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Mapping[str, object] | None = None) -> None:
         """Close the file."""
         if self._writer is not None:
             self._writer.close()
         self._writer = None
 
 
-def _describe(simulation: Any, obj: Any) -> tuple[str, Any]:
+def _describe(simulation: Simulation, obj: object) -> tuple[str, Parameter]:
     """The title of the object's summary, and its parameter."""
     kinds = {
         nengo.Ensemble: ("Ensemble", "encoders", "scaled_encoders"),
@@ -120,23 +133,27 @@ def _fill_histogram(histogram: Any, values: np.ndarray) -> None:
 class TensorBoard(keras.callbacks.TensorBoard):
     """Keras' callback of this name, whose ``profile_batch`` also covers ``predict``."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         _summary_tools()
         super().__init__(*args, **kwargs)
 
-    def on_predict_begin(self, logs: Any = None) -> None:
+    def on_predict_begin(self, logs: Mapping[str, object] | None = None) -> None:
         """As in training."""
         self.on_train_begin(logs)
 
-    def on_predict_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_predict_batch_begin(
+        self, batch: int, logs: Mapping[str, object] | None = None
+    ) -> None:
         """As in training."""
         self.on_train_batch_begin(batch, logs)
 
-    def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_predict_batch_end(
+        self, batch: int, logs: Mapping[str, object] | None = None
+    ) -> None:
         """As in training, but outputs are not logged."""
         self.on_train_batch_end(batch, {})
 
-    def on_predict_end(self, logs: Any = None) -> None:
+    def on_predict_end(self, logs: Mapping[str, object] | None = None) -> None:
         """As in training."""
         self.on_train_end(logs)
 
@@ -149,7 +166,7 @@ class IsolateState(keras.callbacks.Callback):
     Weights that are learned online are kept.
     """
 
-    def __init__(self, sim: Any) -> None:
+    def __init__(self, sim: Simulator) -> None:
         super().__init__()
         self.sim, simulation = sim, _inside(sim)
         learned = {span.buffer.name for span in simulation.plan.learned.values()}
@@ -163,7 +180,9 @@ class IsolateState(keras.callbacks.Callback):
         store.set_state(self._state)
         store.step = self._step
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(
+        self, batch: int, logs: Mapping[str, object] | None = None
+    ) -> None:
         """Restore the state."""
         self.reset()
 

@@ -1,8 +1,8 @@
 """A Nengo network as an ordinary layer of a Keras model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import nengo
@@ -17,6 +17,12 @@ from nengo_dl.runtime.ports import choose_inputs, choose_outputs
 from nengo_dl.tensor_graph import TensorGraph
 
 __all__ = ["NetworkLayer"]
+
+Nodes: TypeAlias = nengo.Node | str | Sequence[nengo.Node | str] | None
+Probes: TypeAlias = nengo.Probe | str | Sequence[nengo.Probe | str] | None
+Shape = tuple[int | None, ...]
+Shapes = Shape | Sequence[Shape]
+Tensors: TypeAlias = "Tensor | Sequence[Tensor]"
 
 
 @keras.saving.register_keras_serializable(package="nengo_dl")
@@ -50,12 +56,12 @@ class NetworkLayer(keras.Layer):
     def __init__(
         self,
         network: nengo.Network | TensorGraph,
-        inputs: Any = None,
-        outputs: Any = None,
+        inputs: Nodes = None,
+        outputs: Probes = None,
         dt: float = 0.001,
         seed: int | None = None,
         dtype: str | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if isinstance(network, TensorGraph):  # from a saved file
             super().__init__(dtype=network.dtype, autocast=False, **kwargs)
@@ -75,7 +81,7 @@ class NetworkLayer(keras.Layer):
         several = len(graph.plan.circuit.outputs) > 1
         self.returns_list = several or isinstance(outputs, (list, tuple))
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shapes) -> None:
         """Check the shapes. The weights are the network's, which exist already."""
         if isinstance(input_shape, Mapping):
             raise ValidationError(
@@ -83,22 +89,25 @@ class NetworkLayer(keras.Layer):
                 "order of NetworkLayer(..., inputs=).",
                 attr=f"{self.name}.inputs",
             )
-        several = isinstance(input_shape[0], (list, tuple))
-        self._check_shapes(list(map(tuple, input_shape if several else [input_shape])))
+        shapes: list[Shape] = []
+        keras.tree.map_shape_structure(lambda x: shapes.append(tuple(x)), input_shape)
+        self._check_shapes(shapes)
 
-    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(
+        self, inputs: Tensors, *args: object, **kwargs: object
+    ) -> Tensors:
         """The shapes and types of the results, without tracing the step."""
         tensors = self._checked(inputs)
         extent = keras.KerasTensor((*tensors[0].shape[:2], 0), self.dtype)
         return self._results(self.graph.compute_output_spec([*tensors, extent]))
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Shapes) -> Shapes:
         """The shapes of the results."""
         inputs = keras.tree.map_shape_structure(keras.KerasTensor, input_shape)
         specs = self.compute_output_spec(inputs)
         return keras.tree.map_structure(lambda spec: spec.shape, specs)
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Tensors, training: bool | None = None) -> Tensors:
         """Simulate. With ``training``, spiking neurons act as they do in ``fit``."""
         tensors = [ops.cast(x, self.dtype) for x in self._checked(inputs)]
         extent = tensors[0][:, :, :0]
@@ -110,12 +119,12 @@ class NetworkLayer(keras.Layer):
         ]
         return self._results([*probes, steps])
 
-    def _checked(self, inputs: Any) -> list[Tensor]:
+    def _checked(self, inputs: Tensors) -> list[Tensor]:
         tensors = keras.tree.flatten(inputs)
         self._check_shapes([tuple(x.shape) for x in tensors])
         return tensors
 
-    def _check_shapes(self, shapes: list[tuple[Any, ...]]) -> None:
+    def _check_shapes(self, shapes: list[Shape]) -> None:
         nodes, argument = self.graph.plan.circuit.inputs, f"{self.name}.inputs"
         if len(shapes) != len(nodes):
             raise ValidationError(
@@ -132,7 +141,7 @@ class NetworkLayer(keras.Layer):
                     attr=argument,
                 )
 
-    def _results(self, results: list[Tensor]) -> Any:
+    def _results(self, results: list[Tensor]) -> Tensors:
         return results[:-1] if self.returns_list else results[0]
 
     def get_config(self) -> dict[str, Any]:
@@ -154,7 +163,7 @@ class NetworkLayer(keras.Layer):
 
 
 def _circuit(
-    network: nengo.Network, inputs: Any, outputs: Any, dt: float, dtype: str | None
+    network: nengo.Network, inputs: Nodes, outputs: Probes, dt: float, dtype: str | None
 ) -> plan.Circuit:
     settings = replace(config.read_settings(network, dtype), use_loop=True)
     circuit = plan.describe(builder.build_model(network, dt, settings.dtype), settings)

@@ -1,8 +1,8 @@
 """Keras layers and tensor functions as objects of a Nengo network."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import keras
 import nengo
@@ -12,9 +12,11 @@ from nengo.builder import Builder, Signal
 from nengo.builder.operator import Reset
 from nengo.exceptions import SimulationError, ValidationError
 from nengo.params import BoolParam, Default, Parameter, ShapeParam
+from numpy.typing import ArrayLike
 
 from nengo_dl._support.messages import warn
 from nengo_dl.config import configure_settings, get_setting
+from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.engines.graph.tensor_functions import (
     describe,
     initial_states,
@@ -25,8 +27,16 @@ from nengo_dl.models.registry import KerasOperator
 
 __all__ = ["Layer", "TensorNode", "tensor_layer"]
 
+ShapeLike = int | Sequence[int] | None
+Upstream: TypeAlias = NengoObject | nengo.base.ObjView | nengo.ensemble.Neurons
+TransformLike: TypeAlias = (
+    nengo.transforms.Transform | nengo.dists.Distribution | ArrayLike | None
+)
+#: A `TensorNode`, or the neurons of an ensemble.
+Made: TypeAlias = nengo.Node | nengo.ensemble.Neurons
 
-def _refuse_to_run(*args: Any) -> NoReturn:
+
+def _refuse_to_run(*args: object) -> NoReturn:
     raise SimulationError(
         "A TensorNode holds Keras code, which this simulator cannot run. Use "
         "nengo_dl.Simulator, or replace it with a nengo.Node."
@@ -36,7 +46,7 @@ def _refuse_to_run(*args: Any) -> NoReturn:
 class _ShapeParam(ShapeParam):
     """A shape, which may also be given as a list or a single length."""
 
-    def coerce(self, instance: Any, value: Any) -> Any:
+    def coerce(self, instance: NengoObject, value: object) -> tuple[int, ...] | None:
         if isinstance(value, int | np.integer):
             value = (value,)
         if isinstance(value, tuple | list) and None in value:
@@ -52,7 +62,7 @@ class _ShapeParam(ShapeParam):
 class _FunctionParam(Parameter):
     """The function of a node, which also gives ``shape_out`` where that is missing."""
 
-    def coerce(self, node: Any, func: Any) -> Any:
+    def coerce(self, node: "TensorNode", func: object) -> object:
         if not callable(func) or isinstance(func, type):
             hint = " Make an instance of the class." if isinstance(func, type) else ""
             raise ValidationError(
@@ -105,19 +115,19 @@ class TensorNode(nengo.Node):
     """
 
     tensor_func: Any = _FunctionParam("tensor_func", readonly=False)
-    shape_in = _ShapeParam("shape_in", default=None, low=1, optional=True)
-    shape_out = _ShapeParam("shape_out", default=None, low=1, optional=True)
+    shape_in: Any = _ShapeParam("shape_in", default=None, low=1, optional=True)
+    shape_out: Any = _ShapeParam("shape_out", default=None, low=1, optional=True)
     pass_time = BoolParam("pass_time", default=True)
 
     _param_init_order = ["shape_in", "shape_out", "pass_time", "tensor_func"]
 
     def __init__(
         self,
-        tensor_func: Callable[..., Any],
-        shape_in: Any = Default,
-        shape_out: Any = Default,
-        pass_time: Any = Default,
-        label: Any = Default,
+        tensor_func: Callable[..., Tensor],
+        shape_in: ShapeLike = Default,
+        shape_out: ShapeLike = Default,
+        pass_time: bool = Default,
+        label: str | None = Default,
     ) -> None:
         # Node's own constructor would set the three properties below.
         NengoObject.__init__(self, label=label, seed=None)
@@ -154,7 +164,7 @@ class SimTensorNode(KerasOperator):
 
     def __init__(
         self,
-        func: Callable[..., Any],
+        func: Callable[..., Tensor],
         time: Signal | None,
         input: Signal | None,
         output: Signal,
@@ -176,14 +186,14 @@ class SimTensorNode(KerasOperator):
         self.reads = [signal for signal in (time, input) if signal is not None]
         self.updates: list[Signal] = []
 
-    def nest_states(self, states: list[Any]) -> list[Any]:
+    def nest_states(self, states: list[Tensor]) -> list[Tensor]:
         """Arrange one tensor per entry of ``state`` as the cell takes them."""
         sizes = self.func.state_size  # type: ignore[attr-defined]
         if keras.tree.is_nested(sizes):
             return keras.tree.pack_sequence_as(list(sizes), states)
         return states
 
-    def make_step(self, signals: Any, dt: float, rng: Any) -> NoReturn:
+    def make_step(self, signals: object, dt: float, rng: object) -> NoReturn:
         """Nengo's own simulator calls this, and cannot run the node."""
         _refuse_to_run()
 
@@ -218,18 +228,20 @@ class Layer:
     Nengo neuron type.
     """
 
-    def __init__(self, layer_func: Any) -> None:
+    def __init__(
+        self, layer_func: Callable[..., Tensor] | nengo.neurons.NeuronType
+    ) -> None:
         self.layer_func = layer_func
 
     def __call__(
         self,
-        input: Any,
-        transform: Any = None,
-        shape_in: Any = None,
-        synapse: Any = None,
+        input: Upstream,
+        transform: TransformLike = None,
+        shape_in: ShapeLike = None,
+        synapse: nengo.synapses.Synapse | float | None = None,
         return_conn: bool = False,
         **layer_args: Any,
-    ) -> Any:
+    ) -> Made | tuple[Made, nengo.Connection]:
         """
         Make the layer's object, and connect ``input`` to it.
 
@@ -269,7 +281,7 @@ class Layer:
         return f"Layer({getattr(func, 'name', getattr(func, '__name__', func))})"
 
 
-def _delivered_size(source: Any, transform: Any) -> int:
+def _delivered_size(source: Upstream, transform: TransformLike) -> int:
     if not hasattr(source, "size_out"):
         raise ValidationError(
             f"expected a Nengo object, such as a Node or another Layer's result, got "
@@ -278,7 +290,7 @@ def _delivered_size(source: Any, transform: Any) -> int:
         )
     if isinstance(transform, nengo.transforms.Transform):
         return int(transform.size_out)
-    return len(transform) if np.ndim(transform) == 2 else int(source.size_out)
+    return np.shape(transform)[0] if np.ndim(transform) == 2 else int(source.size_out)
 
 
 def _freeze(conn: nengo.Connection) -> None:
@@ -290,7 +302,11 @@ def _freeze(conn: nengo.Connection) -> None:
     nengo.Network.context[0].config[conn].trainable = False
 
 
-def tensor_layer(input: Any, layer_func: Any, **kwargs: Any) -> Any:
+def tensor_layer(
+    input: Upstream,
+    layer_func: Callable[..., Tensor] | nengo.neurons.NeuronType,
+    **kwargs: Any,
+) -> Made | tuple[Made, nengo.Connection]:
     """An old spelling of ``Layer(layer_func)(input, **kwargs)``."""
     warn(
         "tensor_layer(x, f) is deprecated. Write nengo_dl.Layer(f)(x).",

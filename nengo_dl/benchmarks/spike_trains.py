@@ -15,10 +15,10 @@ from nengo_dl.benchmarks.fresh import best_of, in_fresh_process, in_peer_process
 
 STEPS, CHANNELS, HIDDEN, CLASSES, BATCH = 250, 700, 256, 20, 64
 DT, TAU_SYN, TAU_RC, TAU_OUT, GAIN, RATE = 0.001, 0.005, 0.02, 0.02, 20.0, 2e-3
-Data = tuple[np.ndarray, np.ndarray]
+Labelled = tuple[np.ndarray, np.ndarray]
 
 
-def digits(n: int, seed: int) -> Data:
+def digits(n: int, seed: int) -> Labelled:
     """Words like the Spiking Heidelberg Digits: the same four sounds, in 20 orders."""
     language, rng = np.random.RandomState(0), np.random.RandomState(seed)
     sweeps = language.uniform(

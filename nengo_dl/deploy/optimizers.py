@@ -1,6 +1,5 @@
 """A copy of the user's optimizer for other variables, checked against the original."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import keras
@@ -9,8 +8,7 @@ from keras import ops
 from nengo.exceptions import SimulationError
 
 from nengo_dl.training.keras_internals import excluded_from_decay
-
-Variables = Sequence[keras.Variable]
+from nengo_dl.training.optimizers import Variables
 
 _TRIAL_STEPS = 3
 

@@ -6,7 +6,7 @@ from nengo.exceptions import SimulationError
 from nengo_dl._support.messages import listing
 from nengo_dl.plan import kinds, names
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.storage.store import part
+from nengo_dl.storage.store import Store, part
 
 # Users' own state is left alone: it may well start from minus infinity.
 _FINITE = (
@@ -38,9 +38,9 @@ class Watchdog:
         self._buffers = {span.buffer.name for span in self._spans.values()}
         self.watches = bool(self._buffers)
 
-    def lost(self) -> list[str] | None:
-        """The names of the state that is not finite, if there is any."""
-        state = self._simulation.store.view_state() if self.watches else {}
+    def lost(self, store: Store | None = None) -> list[str] | None:
+        """The names of the state that is not finite, by default the simulation's."""
+        state = (store or self._simulation.store).view_state() if self.watches else {}
         if all(np.isfinite(state[name]).all() for name in self._buffers):
             return None
         spans = self._spans.items()

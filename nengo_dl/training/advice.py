@@ -9,8 +9,9 @@ from nengo.exceptions import SimulationError, ValidationError
 from nengo_dl._support.checks import is_finite
 from nengo_dl._support.marks import is_internal
 from nengo_dl._support.messages import listing, warn
+from nengo_dl.engines.graph.backends import Values
 from nengo_dl.plan.circuit import Input
-from nengo_dl.plan.kinds import Call
+from nengo_dl.plan.kinds import Call, Neurons
 from nengo_dl.plan.plan import Plan
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.barriers import warn_of_barriers
@@ -45,6 +46,9 @@ class Advisor:
         self._takes_nan = any(
             isinstance(group.kind, Call) and group.inputs
             for group in simulation.plan.groups
+        )
+        self._hides_nan = any(
+            isinstance(g.kind, Neurons) for g in simulation.plan.groups
         )
         self._advised = self._all_checked = False
         self._reported: set[str] = set()
@@ -109,9 +113,38 @@ class Advisor:
                 f"{problem}, which would spoil the parameters. {remedy}",
                 attr=f"{self.method}.{argument}",
             )
+        lasts = self.step.stateful or self.simulation.plan.learned
+        if (
+            argument == "x"
+            and self._hides_nan
+            and (lasts or self.step.method != "predict")
+        ):
+            raise ValidationError(
+                f"{problem}, which neurons would hide. {remedy}",
+                attr=f"{self.method}.x",
+            )
         if what not in self._reported:
             self._reported.add(what)
-            warn(f"In {self.method}, {problem}: its results mean nothing. {remedy}")
+            warn(f"In {self.method}, {problem}, and so do its results. {remedy}")
+
+    def marked(self, examples: Examples, outputs: Values) -> Values:
+        """``outputs``, with NaN from the step on at which an example's input has it."""
+        if not (self._reported and self._hides_nan and self.step.method == "predict"):
+            return outputs
+        plan, limit = self.simulation.plan, np.finfo(self.simulation.settings.dtype).max
+        spoiled = np.zeros((examples.count, examples.n_steps), bool)
+        for port, x in examples.inputs.items():
+            spoiled |= ~np.all(
+                abs(x[..., _columns_in_use(plan, port)]) <= limit, axis=2
+            )
+        spoiled, outputs = np.logical_or.accumulate(spoiled, axis=1), dict(outputs)
+        for readout in plan.readouts:
+            if any(t.buffer not in (None, *plan.inputs) for t in readout.value.terms):
+                y = outputs[readout.output.name] = np.array(
+                    outputs[readout.output.name]
+                )
+                y[spoiled[:, -y.shape[1] :]] = np.nan
+        return outputs
 
     def _advise(self, examples: Examples) -> None:
         if self.step.method != "predict":

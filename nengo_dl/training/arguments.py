@@ -4,6 +4,7 @@ import inspect
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import keras
 import nengo
@@ -22,15 +23,17 @@ from nengo_dl.training.examples import (
 )
 
 #: One array, a list by position, or a dict by object or name.
-Arrays = (
+Arrays: TypeAlias = (
     ArrayLike
     | Sequence[ArrayLike]
     | Mapping[nengo.Node | nengo.Probe | str, ArrayLike]
     | None
 )
 #: Arrays, or something that yields minibatches of them.
-Data = Arrays | keras.utils.PyDataset | Iterable[object]
-Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+Data: TypeAlias = Arrays | keras.utils.PyDataset | Iterable[object]
+Callbacks: TypeAlias = (
+    Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+)
 
 
 def check_keywords(method: str, options: Iterable[str], *own: str) -> None:

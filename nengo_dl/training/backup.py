@@ -48,9 +48,9 @@ class Progress:
     def save(self) -> dict[str, np.ndarray]:
         """The arrays for a file."""
         simulation, feed = self.simulation, self.feed
-        counts = (VERSION, self.epoch, self.minibatch, feed.clock, feed.began)
-        counts += (simulation.store.step, int(simulation.graph.noise_calls.numpy()))
-        parts = {
+        counts = [VERSION, self.epoch, self.minibatch, feed.clock, feed.began]
+        counts += [simulation.store.step, int(simulation.graph.noise_calls.numpy())]
+        parts: dict[str, Mapping[str, int | np.ndarray]] = {
             "count": dict(zip(_COUNTS, counts, strict=True)),
             "state": simulation.store.get_named_state(),
             "hosts": position.to_arrays(simulation.hosts.position()),

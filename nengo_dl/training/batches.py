@@ -47,11 +47,12 @@ class Filler:
         self, examples: Examples, blank: bool = False
     ) -> dict[Input, np.ndarray]:
         """Every input of the next minibatch. If ``blank``, no node is called."""
-        first_step = self.simulation.store.step + 1
-        if self.stateful or first_step != self.first_step:
-            self.first_step, self._shared = first_step, {}
         ports = self.simulation.circuit.inputs
         missing = [port for port in ports if port not in examples.inputs]
+        if any(port.operator is not None for port in missing):  # Reading it takes time.
+            first_step = self.simulation.store.step + 1
+            if self.stateful or first_step != self.first_step:
+                self.first_step, self._shared = first_step, {}
         return {**self._own(missing, examples, blank), **examples.inputs}
 
     def batch(self, examples: Examples, training: bool, blank: bool = False) -> Batch:

@@ -1,7 +1,7 @@
 """Feeding ``keras_model`` the constant nodes that a caller leaves out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -10,8 +10,11 @@ from keras import ops
 from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.plan.circuit import Circuit, Input
 
+#: What Keras takes for a model's inputs, outputs or targets.
+Nest: TypeAlias = "Tensor | Sequence[Tensor] | Mapping[str, Tensor]"
 
-def with_constants(circuit: Circuit, names: Sequence[str], inputs: Any) -> Any:
+
+def with_constants(circuit: Circuit, names: Sequence[str], inputs: Nest) -> Nest:
     """
     The model's ``inputs``, which go by ``names``, the last of them ``n_steps``.
 
@@ -30,6 +33,7 @@ def with_constants(circuit: Circuit, names: Sequence[str], inputs: Any) -> Any:
     if not (missing and timed and all(map(_is_constant, missing.values()))):
         return inputs
     for name, node in missing.items():
+        assert node.signal is not None
         value = np.ravel(node.signal.initial_value).astype(circuit.settings.dtype)
         given[name] = _at_every_step(value, timed[0])
     return given if isinstance(inputs, Mapping) else [given[name] for name in names]

@@ -11,7 +11,7 @@ from nengo_dl._support.checks import finite, real_array
 from nengo_dl.plan.circuit import Input, Output
 from nengo_dl.runtime import feeds, ports
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.training.stored import Choice, StoredRows, loaded, open_array
+from nengo_dl.training.stored import ExampleIndex, StoredRows, loaded, open_array
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Examples:
         ]
         return Examples(self.count, self.n_steps, *parts)
 
-    def take(self, index: Choice) -> "Examples":
+    def take(self, index: ExampleIndex) -> "Examples":
         """Some of the examples."""
         chosen = range(self.count)[index] if isinstance(index, slice) else index
         return replace(self.each(lambda array: array[index]), count=len(chosen))

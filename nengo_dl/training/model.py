@@ -14,7 +14,7 @@ from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels.layers import own_metrics
 from nengo_dl.storage.atomic import replacing
 from nengo_dl.tensor_graph import TensorGraph
-from nengo_dl.training.constants import with_constants
+from nengo_dl.training.constants import Nest, with_constants
 from nengo_dl.training.examples import by_name
 from nengo_dl.training.objective import Objective
 from nengo_dl.training.optimizers import treat_by_parameter
@@ -84,7 +84,7 @@ class SimulatorModel(GraphModel):
         banks = zip(self.graph.plan.banks, self.graph.banks, strict=True)
         return {id(v): len(b.parameters) for b, v in banks if len(b.parameters) > 1}
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> list[Tensor]:
+    def __call__(self, inputs: Nest, *args: object, **kwargs: object) -> list[Tensor]:
         """As in Keras, with the values of constant nodes where none are given."""
         names = [tensor.name for tensor in self.inputs]
         inputs = with_constants(self.graph.plan.circuit, names, inputs)
@@ -95,7 +95,12 @@ class SimulatorModel(GraphModel):
         probes = self.graph.plan.circuit.outputs
         self.output_names = [*(probe.name for probe in probes), "steps_run"]
 
-    def compile(self, optimizer: Any = "rmsprop", *args: Any, **kwargs: Any) -> None:
+    def compile(
+        self,
+        optimizer: keras.Optimizer | str | None = "rmsprop",
+        *args: object,
+        **kwargs: object,
+    ) -> None:
         """As in Keras. A list has one entry per probe, and a dict goes by name."""
         kwargs.update(zip(_BY_PROBE, args, strict=False))
         given = {key: kwargs.pop(key, None) for key in _BY_PROBE}
@@ -118,12 +123,12 @@ class SimulatorModel(GraphModel):
             self.optimizer.build(self.trainable_variables)
             treat_by_parameter(self.optimizer, self.stacks)  # so may those it wraps
 
-    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         """The model has no variables of its own, but may have a `passenger`."""
         for name, array in (self.passenger.save() if self.passenger else {}).items():
             store[name] = array
 
-    def load_own_variables(self, store: MutableMapping[str, Any]) -> None:
+    def load_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         """Hand what `save_own_variables` wrote to the `passenger`, if there is one."""
         if self.passenger:
             self.passenger.load({name: np.array(store[name]) for name in store.keys()})
@@ -166,12 +171,12 @@ class SimulatorModel(GraphModel):
 
     def compute_loss(
         self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
+        x: Nest = None,
+        y: Nest = None,
+        y_pred: Nest = None,
+        sample_weight: Nest = None,
         training: bool = True,
-    ) -> Any:
+    ) -> Tensor:
         """The compiled loss, for a training loop of your own."""
         objective = self.compiled_objective
         targets, outputs, weights = self._by_name(y, y_pred, sample_weight)
@@ -183,15 +188,15 @@ class SimulatorModel(GraphModel):
         return objective.total(terms, self.losses)
 
     def compute_metrics(
-        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
-    ) -> dict[str, Any]:
+        self, x: Nest, y: Nest, y_pred: Nest, sample_weight: Nest = None
+    ) -> Values:
         """Update the compiled metrics, and return all results."""
         targets, outputs, weights = self._by_name(y, y_pred, sample_weight)
         if self.objective is not None:
             self.objective.update(targets, outputs, weights)
         return self.results(targets)
 
-    def _by_name(self, y: Any, y_pred: Any, weight: Any) -> list[dict[str, Any]]:
+    def _by_name(self, y: Nest, y_pred: Nest, weight: Nest) -> list[Values]:
         names, probes = self.output_names[:-1], self.graph.plan.circuit.outputs
         if not isinstance(weight, Mapping | list | tuple):
             weight = [weight] * len(names)
@@ -212,12 +217,14 @@ class SimulatorModel(GraphModel):
             )
         return found
 
-    def save(self, filepath: str | Path, overwrite: bool = True, **kwargs: Any) -> None:
+    def save(
+        self, filepath: str | Path, overwrite: bool = True, **kwargs: object
+    ) -> None:
         """As in Keras."""
         self._write(super().save, filepath, overwrite, kwargs)
 
     def save_weights(
-        self, filepath: str | Path, overwrite: bool = True, **kwargs: Any
+        self, filepath: str | Path, overwrite: bool = True, **kwargs: object
     ) -> None:
         """As in Keras."""
         self._write(super().save_weights, filepath, overwrite, kwargs)
@@ -227,7 +234,7 @@ class SimulatorModel(GraphModel):
         save: Callable[..., None],
         path: str | Path,
         overwrite: bool,
-        kwargs: dict[str, Any],
+        kwargs: dict[str, object],
     ) -> None:
         if not self.chief:
             return
@@ -241,7 +248,10 @@ class SimulatorModel(GraphModel):
 
 
 def _replace(
-    save: Callable[..., None], path: str | Path, overwrite: bool, kwargs: dict[str, Any]
+    save: Callable[..., None],
+    path: str | Path,
+    overwrite: bool,
+    kwargs: dict[str, object],
 ) -> None:
     one_file = overwrite and "://" not in str(path) and not kwargs.get("max_shard_size")
     if not (one_file and str(path).endswith((".keras", ".h5", ".hdf5"))):

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nengo_dl._support.checks import is_finite
 from nengo_dl.engines.native import Machine
 from nengo_dl.plan.circuit import Input
-from nengo_dl.plan.plan import Buffer
+from nengo_dl.plan.plan import Buffer, Plan
 from nengo_dl.runtime import engines
+from nengo_dl.runtime.divergence import Watchdog
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.storage.store import Store
 from nengo_dl.training.hints import density
@@ -28,6 +30,7 @@ class NativeMinibatches:
     def __init__(self, simulation: Simulation) -> None:
         self.simulation = simulation
         self._machines: dict[object, tuple[Machine, Store, int]] = {}
+        self._watchdog: tuple[Plan, Watchdog] | None = None
 
     def _sparse(self, inputs: Mapping[Input, np.ndarray]) -> frozenset[Buffer]:
         plan = self.simulation.plan
@@ -116,6 +119,7 @@ class NativeMinibatches:
                     y[:, done : done + n] = record[:, :n]
                 else:
                     y[:, 0] = record[:, n - 1]
+        self._watch(scratch, inputs)
         kept = {
             name: start.state[name]
             for name in (start.state if stateful else core.saved.learned)
@@ -132,6 +136,16 @@ class NativeMinibatches:
             ]
             for r, y in zip(plan.readouts, outputs, strict=True)
         }
+
+    def _watch(self, scratch: Store, inputs: Mapping[Input, np.ndarray]) -> None:
+        """Report NaN that arose in the network. That of inputs has been reported."""
+        plan = self.simulation.plan
+        if self._watchdog is None or self._watchdog[0] is not plan:
+            self._watchdog = plan, Watchdog(self.simulation)
+        watchdog, dtype = self._watchdog[1], self.simulation.settings.dtype
+        lost = watchdog.lost(scratch)
+        if lost and all(is_finite(x, dtype) for x in inputs.values()):
+            raise watchdog.error(lost, f"by t={scratch.step * plan.circuit.dt:.6g}")
 
     def _advance(self, machine: Machine, n_steps: int) -> None:
         hosts, end = self.simulation.hosts, machine.step + n_steps

@@ -17,7 +17,7 @@ from nengo_dl.training.examples import by_name, summing_dtype
 from nengo_dl.training.scores import ProbeLoss, ProbeMetric
 
 
-def _by_probe(given: Any, probes: Sequence[Output], argument: str) -> dict[str, Any]:
+def _by_probe(given: object, probes: Sequence[Output], argument: str) -> dict[str, Any]:
     """One value for every probe, a list by position or a dict, as a dict by name."""
     names, attr = [probe.name for probe in probes], f"Simulator.compile.{argument}"
     if isinstance(given, Mapping):
@@ -60,7 +60,9 @@ class Objective:
     With ``copy``, ``Metric`` objects are made afresh, in the current device strategy.
     """
 
-    def __init__(self, circuit: Circuit, dtype: str, copy: bool, **given: Any) -> None:
+    def __init__(
+        self, circuit: Circuit, dtype: str, copy: bool, **given: object
+    ) -> None:
         self.dtype, probes = summing_dtype(dtype), circuit.outputs
         named = {key: _by_probe(value, probes, key) for key, value in given.items()}
         #: The arguments, with names in place of probes.
@@ -70,9 +72,9 @@ class Objective:
         }
         weights = {n: _loss_weight(n, w) for n, w in named["loss_weights"].items()}
         for port in probes:
-            if hasattr(loss := named["loss"].get(port.name), "for_probe"):
+            if fitted := getattr(named["loss"].get(port.name), "for_probe", None):
                 named["loss"] = named["loss"] | {
-                    port.name: loss.for_probe(port.owner, circuit.dt)
+                    port.name: fitted(port.owner, circuit.dt)
                 }
         self.losses = {
             name: ProbeLoss(name, loss, weights.get(name, 1.0), self.dtype)
@@ -95,9 +97,11 @@ class Objective:
         """Whether an argument says which probes it is for."""
         return isinstance(self.given[argument], Mapping | list | tuple)
 
-    def _add_metric(self, probe: str, given: Any, weighted: bool, copy: bool) -> None:
+    def _add_metric(
+        self, probe: str, given: object, weighted: bool, copy: bool
+    ) -> None:
         loss = self.losses[probe].function if probe in self.losses else None
-        if given in ("accuracy", "acc") and hasattr(loss, "takes_labels"):
+        if given in ("accuracy", "acc") and loss and hasattr(loss, "takes_labels"):
             given = loss.accuracy(given)
         used = any(given is other.tracker for other in self.metrics.values())
         metric = ProbeMetric(probe, given, weighted, self.dtype, copy or used)

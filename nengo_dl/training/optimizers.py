@@ -7,8 +7,8 @@ cannot tell. Those that look at a whole weight get some methods replaced, on the
 instance: it stays the user's object, and still takes the model's variables.
 """
 
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any, TypeGuard
 
 import keras
 from keras import ops
@@ -228,7 +228,7 @@ class _Unstacker(_Adapter):
                             variable.assign(old[i].numpy()[row])
 
 
-def _is_list(value: object, length: int) -> bool:
+def _is_list(value: object, length: int) -> TypeGuard[list[keras.Variable]]:
     return isinstance(value, list) and len(value) == length
 
 
@@ -239,7 +239,7 @@ def around_swaps(
     adapters = map(_adapter_of, leaves(optimizer) if optimizer else ())
     unstackers = [a for a in adapters if isinstance(a, _Unstacker)]
 
-    def on_swaps(method: Any) -> keras.callbacks.Callback:
+    def on_swaps(method: Callable[[], None]) -> keras.callbacks.Callback:
         kinds, ends = ("epoch", "test", "predict"), ("begin", "end")
         hooks = [f"on_{kind}_{end}" for kind in kinds for end in ends]
         return keras.callbacks.LambdaCallback(

@@ -79,7 +79,9 @@ class DataPass:
             ending.enter_context(Interrupts())
             if self.step.trains and not self._train(examples, findings, where):
                 undo()
-        return findings
+        return findings._replace(
+            outputs=self.advisor.marked(examples, findings.outputs)
+        )
 
     def _is_native(self, examples: Examples) -> bool:
         step, workspace = self.step, self.workspace

@@ -39,7 +39,7 @@ def _by_shape(kind: str, y_true: Tensor, y_pred: Tensor) -> Tensor:
     return getattr(keras.metrics, _BY_SHAPE[kind][variant])(y_true, y_pred)
 
 
-def _resolve(identifier: Any, lookup: Callable[[Any], Any], argument: str) -> Any:
+def _resolve(identifier: object, lookup: Callable[[Any], Any], argument: str) -> Any:
     """The function or object that a string, class or object stands for."""
     if isinstance(identifier, str):
         kind = _SHORT_NAMES.get(identifier.lower(), identifier.lower())
@@ -55,7 +55,7 @@ def _resolve(identifier: Any, lookup: Callable[[Any], Any], argument: str) -> An
         ) from error
 
 
-def _name(identifier: Any) -> str:
+def _name(identifier: object) -> str:
     if isinstance(identifier, str):
         return identifier
     source = getattr(identifier, "func", identifier)
@@ -108,7 +108,9 @@ class Score:
     #: The Keras metric that holds the running result.
     tracker: keras.metrics.Metric
 
-    def __init__(self, probe: str, identifier: Any, function: Any, dtype: str) -> None:
+    def __init__(
+        self, probe: str, identifier: object, function: Any, dtype: str
+    ) -> None:
         self.probe, self.function, self.dtype = probe, function, dtype
         self.name = _name(identifier)
         self.stock = _is_stock(function)
@@ -247,7 +249,7 @@ class ProbeLoss(Score):
     """A loss on one probe, with its weight in the total and its running mean."""
 
     def __init__(
-        self, probe: str, identifier: Any, weight: float | keras.Variable, dtype: str
+        self, probe: str, identifier: object, weight: float | keras.Variable, dtype: str
     ) -> None:
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
@@ -315,7 +317,7 @@ class ProbeMetric(Score):
     """A metric on one probe. If ``copy``, a ``Metric`` object is not used itself."""
 
     def __init__(
-        self, probe: str, identifier: Any, weighted: bool, dtype: str, copy: bool
+        self, probe: str, identifier: object, weighted: bool, dtype: str, copy: bool
     ) -> None:
         function = _resolve(identifier, keras.metrics.get, "metrics")
         named = function if isinstance(identifier, type) else identifier

@@ -18,7 +18,7 @@ from nengo_dl.training.scores import share_of
 Method = Literal["fit", "evaluate", "predict"]
 
 
-class Outcome(NamedTuple):
+class Contribution(NamedTuple):
     """What some rows add to the loss and to each probe's loss, and their outputs."""
 
     loss: Tensor
@@ -79,14 +79,14 @@ class MinibatchStep:
         """Whether there are gradients."""
         return self.method == "fit"
 
-    def forward(self, batch: Batch, rows: slice) -> Outcome:
+    def forward(self, batch: Batch, rows: slice) -> Contribution:
         """Simulate ``rows`` of the minibatch, and find their part of the loss."""
         graph = self.model.graph
         outputs = batch.outputs or simulate(
             graph, batch, rows, self.trains, self.stateful
         )
         if self.method == "predict":
-            return Outcome(None, {}, outputs)
+            return Contribution(None, {}, outputs)
         objective, count = self.model.compiled_objective, batch.extent[rows].shape[0]
         outputs = {  # a probe on weights has one value for the whole minibatch
             name: y
@@ -97,9 +97,9 @@ class MinibatchStep:
         }
         share = share_of(rows, batch.extent.shape[0])
         terms = objective.terms(batch.targets, outputs, batch.weights, rows, share)
-        return Outcome(objective.total(terms, graph.losses, share), terms, outputs)
+        return Contribution(objective.total(terms, graph.losses, share), terms, outputs)
 
-    def record(self, batch: Batch, rows: slice, outcome: Outcome) -> None:
+    def record(self, batch: Batch, rows: slice, outcome: Contribution) -> None:
         """Add ``rows`` to the running losses and metrics, by their count."""
         if self.method == "predict":
             return
@@ -163,7 +163,8 @@ class MinibatchStep:
     def shared(self) -> list[keras.Variable]:
         """Other variables that ``forward`` may change, such as moving statistics."""
         graph = self.model.graph
-        found = [graph.step_count if self.stateful else graph.noise_calls]
+        found = [graph.noise_calls] if graph.core.noisy else []
+        found = [graph.step_count] if self.stateful else found
         if self.trains:
             layers = [layer for layer in graph.keras_layers if layer.trainable]
             found += [v for layer in layers for v in layer.non_trainable_weights]

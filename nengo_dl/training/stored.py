@@ -11,14 +11,14 @@ from nengo.exceptions import ValidationError
 from nengo_dl._support.checks import real_array
 
 #: Some examples, as a slice or by their indices.
-Choice = slice | np.ndarray
+ExampleIndex = slice | np.ndarray
 
 
 @dataclass(frozen=True)
 class StoredRows:
     """The examples at ``rows`` of an array, which ``fetch`` reads in rising order."""
 
-    fetch: Callable[[Choice], np.ndarray]
+    fetch: Callable[[ExampleIndex], np.ndarray]
     rows: np.ndarray
     example_shape: tuple[int, ...]
 
@@ -30,7 +30,7 @@ class StoredRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, choice: Choice) -> "StoredRows":
+    def __getitem__(self, choice: ExampleIndex) -> "StoredRows":
         return replace(self, rows=self.rows[choice])
 
     def load(self) -> np.ndarray:
@@ -54,14 +54,14 @@ def open_array(value: Any, owner: object, argument: str) -> np.ndarray | StoredR
             )
         shape, count = value[0].shape, len(value)
 
-        def dense(choice: Choice) -> Any:
+        def dense(choice: ExampleIndex) -> Any:
             return [value[i].toarray() for i in np.arange(count)[choice]]
 
     elif scipy.sparse.issparse(value):
         count, shape = value.shape[0], value.shape[1:]
         flat = scipy.sparse.csr_array(value.reshape((count, -1)))
 
-        def dense(choice: Choice) -> Any:
+        def dense(choice: ExampleIndex) -> Any:
             return flat[choice].toarray().reshape(-1, *shape)
 
     elif hasattr(value, "chunks") and len(getattr(value, "shape", ())) >= 3:

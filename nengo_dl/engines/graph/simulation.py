@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends import Extent, Tensor, Values
 from nengo_dl.engines.graph.kernels import layers
 from nengo_dl.engines.graph.kernels.loop import RULER
 from nengo_dl.engines.graph.kernels.packing import bank_key
@@ -18,7 +18,7 @@ from nengo_dl.engines.graph.kernels.segments import without_gradient
 from nengo_dl.engines.graph.kernels.stage import ROWS, SEED, STEP, Mode, pick
 from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
 from nengo_dl.engines.graph.lending import Borrower
-from nengo_dl.engines.graph.state import Extent, SavedState, VariableMaker, initial_rows
+from nengo_dl.engines.graph.state import SavedState, VariableMaker, initial_rows
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan.kinds import Neurons
 from nengo_dl.plan.plan import Plan
@@ -67,7 +67,7 @@ class GraphSimulation:
         self.borrower = Borrower(store, self.banks, self.saved)
         self.noise_seed = add("noise_seed", (), "int", lambda: _signed(seed))
         self.noise_calls = add("noise_calls", (), "int", lambda: 0)
-        self._noisy = any(map(layers.seed_states, self.layer_of.values())) or any(
+        self.noisy = any(map(layers.seed_states, self.layer_of.values())) or any(
             isinstance(g.kind, Neurons) and g.kind.dynamics.random for g in plan.groups
         )
         self._programs: dict[tuple[Mode, frozenset[str]], GraphProgram] = {}
@@ -152,7 +152,7 @@ class GraphSimulation:
     def next_seed(self, stateful: bool) -> Tensor:
         """The seed of a call. Those that are not stateful all start at one step."""
         seed = ops.cast(self.noise_seed.value, "int32")
-        if self._noisy and not stateful:
+        if self.noisy and not stateful:
             seed += ops.cast(self.noise_calls.value, "int32") * _SEED_STRIDE
             self.noise_calls.assign(self.noise_calls.value + 1)
         return seed

@@ -2,22 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import TypeAlias
 
 import keras
 from keras import ops
 from numpy.typing import ArrayLike
 
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends import Extent, Tensor, Values
 from nengo_dl.engines.graph.inputs import InputError
 from nengo_dl.engines.graph.kernels.stage import STEP
 from nengo_dl.plan.circuit import Parameter
 from nengo_dl.plan.plan import Plan
 from nengo_dl.storage.store import Store, learned_spans
-
-#: The length of an axis: a tensor, where it is not known while tracing.
-Extent: TypeAlias = "int | Tensor"
 
 
 class VariableMaker:

@@ -38,7 +38,10 @@ def test_nan_in_an_input_never_reaches_the_weights():
             sim.fit(iter([(SPOILED[4:8], Y[4:8])]), verbose=0)
         assert_array_equal(sim.data[net.ens].scaled_encoders, before)
         with pytest.warns(UserWarning, match="'x'.*NaN") as caught:
-            sim.predict(SPOILED, verbose=0)
+            got = sim.predict(SPOILED, verbose=0)[net.out]
+        assert_array_equal(np.isnan(got), np.isnan(SPOILED[..., :2]))
+        with pytest.raises(ValidationError, match="'x'.*NaN.*neurons would hide"):
+            sim.evaluate(SPOILED, Y)
         assert sum("NaN" in str(warning.message) for warning in caught) == 1
 
 

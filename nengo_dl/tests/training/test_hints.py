@@ -72,3 +72,20 @@ def test_inputs_of_many_lengths_share_a_program(monkeypatch, own_loss):
         follow(sim, net, [RNG.randn(4, steps, 50) for steps in (7, 32, 4)])
         sim.fit(np.ones((4, 5, 50)), np.ones((4, 5, 32)), stateful=True, verbose=0)
         assert sim.n_steps == 5
+
+
+def test_a_masked_pooled_loss_takes_any_length(monkeypatch):
+    monkeypatch.setattr(hints, "_FEW_LENGTHS", 0)
+    with nengo.Network() as net:
+        nengo.Probe(nengo.Node([0, 0]), label="out")
+    with simulator(net, engine="graph") as sim:
+        loss = nengo_dl.losses.PooledCrossEntropy("last")
+        sim.compile(loss=loss, metrics=["accuracy"])
+        for steps in (5, 9):
+            x, y, lengths = RNG.randn(4, steps, 2), np.array([0, 1, 1, 0]), [1, 2, 4, 5]
+            mask = np.arange(steps) < np.c_[lengths]
+            got = sim.evaluate(x, y, sample_weight=mask, verbose=0)
+            last = x[range(4), np.subtract(lengths, 1)]
+            errors = np.logaddexp(*last.T) - last[range(4), y]
+            assert got["loss"] == pytest.approx(errors.mean(), 1e-5)
+            assert got["out_accuracy"] == np.mean(last.argmax(1) == y)

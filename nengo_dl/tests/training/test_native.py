@@ -4,6 +4,7 @@ import keras
 import nengo
 import numpy as np
 import pytest
+from nengo.exceptions import SimulationError
 from numpy.testing import assert_allclose
 
 import nengo_dl
@@ -91,3 +92,17 @@ def test_a_minibatch_larger_than_the_simulators_goes_to_the_graph(counts):
         got = sim.predict(iter([(x[:6],), (x[6:],)]), verbose=0)[net.out]
     assert_allclose(got, x @ WEIGHTS.T, atol=1e-6)
     assert counts == [3]
+
+
+def test_nan_that_arises_in_the_network_is_not_passed_off_as_silence():
+    with nengo.Network(seed=0) as net:
+        loop = nengo.Node(size_in=2)
+        nengo.Connection(nengo.Node([1, 1]), loop, synapse=None)
+        unstable = [[1e3, -1e3], [1e3, 1e3]]
+        nengo.Connection(loop, loop, transform=unstable, synapse=0, label="unstable")
+        nengo.Connection(loop[0], pool := nengo.Ensemble(10, 1), synapse=None)
+        nengo.Probe(pool)
+    with simulator(net) as sim:
+        with pytest.raises(SimulationError, match="NaN or infinity.*unstable>"):
+            sim.predict(n_steps=40, stateful=True, verbose=0)
+        assert sim.n_steps == 0

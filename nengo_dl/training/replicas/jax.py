@@ -20,7 +20,7 @@ from nengo_dl.training.replicas.protocol import (
     remembered,
 )
 from nengo_dl.training.stateless import detached
-from nengo_dl.training.steps import Findings, MinibatchStep, Outcome
+from nengo_dl.training.steps import Contribution, Findings, MinibatchStep
 
 Changes = dict[int, Tensor]
 Measure = Callable[[Tensors, Batch], tuple[Findings, Changes]]
@@ -60,11 +60,11 @@ class JaxStep(CompiledStep):
     def _pure_measure(self, values: Tensors, batch: Batch) -> tuple[Findings, Changes]:
         step, rows, count = self.step, slice(None), len(self.trainable)
 
-        def scaled() -> tuple[Tensor, Outcome]:
+        def scaled() -> tuple[Tensor, Contribution]:
             outcome = step.forward(batch, rows)
             return count and step.model.optimizer.scale_loss(outcome.loss), outcome
 
-        def forward(trainable: Tensors) -> tuple[Tensor, tuple[Outcome, Tensors]]:
+        def forward(trainable: Tensors) -> tuple[Tensor, tuple[Contribution, Tensors]]:
             (loss, outcome), new = detached(
                 scaled, self.variables, trainable + values[count:]
             )

@@ -22,7 +22,7 @@ from nengo_dl.training.replicas.tensorflow import (
     gradients_of,
 )
 from nengo_dl.training.stateless import detached
-from nengo_dl.training.steps import Findings, MinibatchStep, Outcome
+from nengo_dl.training.steps import Contribution, Findings, MinibatchStep
 
 
 def _add_up(values: Tensors) -> Tensors:
@@ -114,7 +114,7 @@ class ReplicatedStep(TensorFlowStep):
         rows: slice,
         values: Tensors,
         batch: Batch,
-    ) -> tuple[Outcome, Tensors, Tensors]:
+    ) -> tuple[Contribution, Tensors, Tensors]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(values[:trainable])
             outcome, new = detached(

@@ -113,8 +113,7 @@ class TensorFlowStep(CompiledStep):
             self._joined.apply(gradients)
 
     def measure(self, batch: Batch) -> Findings:
-        batch = tf.nest.map_structure(tf.constant, batch)
-        return self.trace(batch)(batch)
+        return self.trace(batch)(tf.nest.map_structure(tf.constant, batch))
 
     def apply(self, gradients: Tensors) -> None:
         if self._update is None and not self.eager:
@@ -126,10 +125,15 @@ class TensorFlowStep(CompiledStep):
     def trace(self, batch: Batch) -> Callable[[Batch], Findings]:
         if self.eager:
             return self.run
-        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batch)
-        if ROOM in batch.hints and self._takes_any_length:
-            specs = _of_any_length(specs)
-        key = (*tf.nest.flatten(specs), *map(frozenset, specs[2:]))
+        specs = batch
+        if batch.hints:
+            specs = tf.nest.map_structure(
+                lambda x: tf.TensorSpec(x.shape, x.dtype), batch
+            )
+            if ROOM in batch.hints and self._takes_any_length:
+                specs = _of_any_length(specs)
+        shapes = ((tuple(x.shape), x.dtype.name) for x in tf.nest.flatten(specs))
+        key: Hashable = (*shapes, *map(frozenset, specs[2:]))
         if key in self._traces:
             return self._traces[key]
         if batch.hints:

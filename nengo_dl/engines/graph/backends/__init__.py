@@ -10,10 +10,11 @@ import re
 
 from nengo.exceptions import BuildError, ValidationError
 
-from nengo_dl.engines.graph.backends.protocol import Backend, Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import Backend, Extent, Tensor, Values
 
 __all__ = [
     "Backend",
+    "Extent",
     "Tensor",
     "Values",
     "current",

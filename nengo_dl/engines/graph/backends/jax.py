@@ -12,7 +12,13 @@ import numpy as np
 from jax.experimental import io_callback
 from nengo.exceptions import BuildError
 
-from nengo_dl.engines.graph.backends.protocol import Carry, Stack, Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import (
+    Carry,
+    Extent,
+    Stack,
+    Tensor,
+    Values,
+)
 
 #: A compiled loop can call Python here, so a step is always compiled whole.
 COMPILES_HOST_CALLS = True
@@ -151,7 +157,7 @@ def attach_gradient(
 def call_host(
     body: Callable[..., Sequence[np.ndarray]],
     arguments: Sequence[Tensor],
-    shapes: Sequence[tuple[Any, ...]],
+    shapes: Sequence[tuple[Extent, ...]],
     dtype: str,
 ) -> list[Tensor]:
 

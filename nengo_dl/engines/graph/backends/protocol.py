@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 #: A tensor of whichever backend Keras runs on, or a number. They share no class.
 Tensor = Any
 Values = dict[str, Tensor]
+#: A length or an index: a tensor, where it is not known while tracing.
+Extent: TypeAlias = "int | Tensor"
 #: What `Backend.new_stack` gives.
 Stack = Any
 #: Tensors in any nest of tuples and dicts.
@@ -95,7 +97,7 @@ class Backend(Protocol):
         self,
         body: Callable[..., Sequence[np.ndarray]],
         arguments: Sequence[Tensor],
-        shapes: Sequence[tuple[Any, ...]],
+        shapes: Sequence[tuple[Extent, ...]],
         dtype: str,
     ) -> list[Tensor]:
         """Call Python, in program order, even if nothing uses its new arrays."""

@@ -11,7 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from nengo_dl._support.messages import warn
-from nengo_dl.engines.graph.backends.protocol import Carry, Stack, Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import (
+    Carry,
+    Extent,
+    Stack,
+    Tensor,
+    Values,
+)
 
 #: XLA cannot call Python here, so a step that does is compiled in pieces.
 COMPILES_HOST_CALLS = False
@@ -202,7 +208,7 @@ def _owned_by_the_graph(function: Callable[..., Any]) -> Callable[..., Any]:
 def call_host(
     body: Callable[..., Sequence[np.ndarray]],
     arguments: Sequence[Tensor],
-    shapes: Sequence[tuple[Any, ...]],
+    shapes: Sequence[tuple[Extent, ...]],
     dtype: str,
 ) -> list[Tensor]:
 

@@ -1,7 +1,5 @@
 """Convolutions, always computed with channels last, as CPU libraries require."""
 
-from typing import Any
-
 import nengo
 from keras import ops
 
@@ -34,7 +32,7 @@ def _convolve(kind: Convolve, group: Group, packing: Packing) -> Kernel:
     return Kernel(apply, lambda _: Traits(place="xla" if packing.on_gpu else "library"))
 
 
-def _forward(x: Tensor, kernel: Tensor, conv: Any) -> Tensor:
+def _forward(x: Tensor, kernel: Tensor, conv: nengo.Convolution) -> Tensor:
     strides, groups = tuple(map(int, conv.strides)), int(conv.groups)
     if groups == 1:
         return ops.conv(x, kernel, strides, conv.padding, **_LAYOUT)
@@ -47,7 +45,7 @@ def _forward(x: Tensor, kernel: Tensor, conv: Any) -> Tensor:
     return ops.concatenate(ys, -1)
 
 
-def _transposed(x: Tensor, kernel: Tensor, conv: Any) -> Tensor:
+def _transposed(x: Tensor, kernel: Tensor, conv: nengo.Convolution) -> Tensor:
     """``y[stride * i + k] += x[i] w[k]``, cut or padded to Nengo's output."""
     strides = tuple(map(int, conv.strides))
     y = ops.conv_transpose(x, ops.swapaxes(kernel, -1, -2), strides, "valid", **_LAYOUT)

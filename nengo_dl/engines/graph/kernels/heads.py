@@ -53,7 +53,7 @@ def _activation(probe: object) -> Callable[[Tensor], Tensor] | None:
         kind = probe.obj.ensemble.neuron_type
         plain = type(kind) is nengo.Sigmoid and kind.tau_ref == 1
         return keras.activations.sigmoid if plain else None
-    layer, function = getattr(probe.obj, "tensor_func", None), None
+    layer, function = getattr(probe.obj, "tensor_func", probe.obj), None
     if type(layer) is keras.layers.Activation:
         function = layer.activation
     elif type(layer) is keras.layers.Softmax and layer.axis == -1:

@@ -1,7 +1,5 @@
 """Groups that run Python on the host: at every step, or many steps ahead."""
 
-from typing import Any
-
 import numpy as np
 
 from nengo_dl.engines.graph import backends
@@ -37,7 +35,9 @@ def _noise(kind: Noise, group: Group, packing: Packing) -> Kernel:
 def _host(kind: Host, group: Group, packing: Packing) -> Kernel:
     roles = [f"out{i}" for i in range(len(kind.writes))]
 
-    def call(step: np.ndarray, rows: np.ndarray, *inputs: np.ndarray) -> Any:
+    def call(
+        step: np.ndarray, rows: np.ndarray, *inputs: np.ndarray
+    ) -> list[np.ndarray]:
         return packing.hosts.call(
             group, int(step), list(inputs), int(rows[0]), len(rows)
         )

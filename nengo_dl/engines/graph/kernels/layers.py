@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 from keras import ops
-from nengo.builder import Signal
+from nengo.builder import Operator, Signal
 from nengo.exceptions import ValidationError
 
 from nengo_dl.engines.graph import backends
@@ -28,7 +28,7 @@ from nengo_dl.plan.plan import Group, Plan
 LOSS = "loss of "
 
 
-def layers_of(plan: Plan) -> dict[Any, keras.Layer]:
+def layers_of(plan: Plan) -> dict[Operator, keras.Layer]:
     """The Keras layer of each TensorNode's operator that has one, upstream first."""
     operators: list[Any] = list(plan.circuit.operators)
     return {
@@ -38,7 +38,7 @@ def layers_of(plan: Plan) -> dict[Any, keras.Layer]:
     }
 
 
-def seed_states(layer: keras.Layer) -> list[Any]:
+def seed_states(layer: keras.Layer) -> list[keras.Variable]:
     """The variables of the seed generators in a layer and its sublayers."""
     return [v for v in layer.variables if v.name == "seed_generator_state"]
 
@@ -69,7 +69,7 @@ def build_layers(plan: Plan, batch: int, seed: int) -> None:
         random.setstate(before)
 
 
-def _unseeded(obj: Any, seen: set[int]) -> Iterator[Any]:
+def _unseeded(obj: object, seen: set[int]) -> Iterator[keras.Initializer]:
     if id(obj) in seen:
         return
     seen.add(id(obj))
@@ -82,7 +82,7 @@ def _unseeded(obj: Any, seen: set[int]) -> Iterator[Any]:
             yield from _unseeded(child, seen)
 
 
-def _build(op: Any, batch: int, dtype: str) -> None:
+def _build(op: Operator, batch: int, dtype: str) -> None:
     shapes: list[tuple[int, ...]] = [()] * (op.time is not None)
     shapes += [] if op.input is None else [(batch, *map(int, op.shape_in))]
     inputs = [keras.KerasTensor(shape, dtype) for shape in shapes]
@@ -213,13 +213,15 @@ class TensorNodeCall:
             self._refuse(f"the simulator's dtype, {dtype}", f"{found}. {fix}")
         return y
 
-    def _refuse(self, expected: str, got: Any) -> None:
+    def _refuse(self, expected: str, got: object) -> None:
         raise ValidationError(
             f"{self.name} must return {expected}, got {got}.", attr=self.attribute
         )
 
 
-def _step_cell(cell: Any, x: Tensor, states: Any, mode: Mode) -> tuple[Tensor, list]:
+def _step_cell(
+    cell: keras.Layer, x: Tensor, states: Any, mode: Mode
+) -> tuple[Tensor, list]:
     try:
         y, states = cell(x, states, training=mode.training)
     finally:

@@ -8,12 +8,12 @@ step leaves them, and the ``recorded`` ones as (steps, batch, size).
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from keras import ops
 
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends import Extent, Tensor, Values
+from nengo_dl.engines.graph.backends.protocol import Carry
 from nengo_dl.engines.graph.kernels.layers import LOSS
 from nengo_dl.engines.graph.kernels.stage import (
     CONTEXT,
@@ -31,6 +31,8 @@ from nengo_dl.engines.graph.kernels.step import LOGITS, LoweredPlan
 RULER = "ruler"
 #: If given, the number of steps to take. The ruler and the feeds may be longer.
 COUNT = "steps to take"
+#: The carried values, and the stacks of the recorded ones.
+Running = tuple[Values, Values]
 
 
 class Loop:
@@ -86,12 +88,14 @@ class Loop:
         """What the first step is handed."""
         return {key: self.like(key, values) for key in self.carried}
 
-    def new_stacks(self, keys: Collection[str], length: Any, values: Values) -> Values:
+    def new_stacks(
+        self, keys: Collection[str], length: Extent, values: Values
+    ) -> Values:
         """Room for ``length`` steps of each value."""
         new_stack = backends.current().new_stack
         return {key: new_stack(length, self.like(key, values)) for key in keys}
 
-    def feeds_at(self, index: Any, values: Values) -> Values:
+    def feeds_at(self, index: Extent, values: Values) -> Values:
         """The number of step ``index`` of a call, and its inputs."""
         gather = backends.current().gather
         rows = {
@@ -103,17 +107,21 @@ class Loop:
         """Every value of a step, from all that it reads."""
         return run_stages(self.running, values)
 
-    def advance(self, index: Any, values: Values, carry: Values) -> Values:
+    def advance(self, index: Extent, values: Values, carry: Values) -> Values:
         """Every value of step ``index``."""
         return self.run_step(values | carry | self.feeds_at(index, values))
 
     def repeat(
-        self, body: Callable[[Any, Any], Any], state: Any, start: Any, stop: Any
-    ) -> Any:
+        self,
+        body: Callable[[Extent, Carry], Carry],
+        state: Carry,
+        start: Extent,
+        stop: Extent,
+    ) -> Carry:
         """``state = body(i, state)`` for each ``i``, ``unroll`` of them at a time."""
         repeat = backends.current().repeat
 
-        def several(block: Any, state: Any) -> Any:
+        def several(block: Extent, state: Carry) -> Carry:
             for offset in range(self.unroll):
                 state = body(start + block * self.unroll + offset, state)
             return state
@@ -126,13 +134,13 @@ class Loop:
             return state
         return repeat(body, state, done, stop)
 
-    def record(self, index: Any, values: Values, state: tuple[Values, Values]) -> Any:
+    def record(self, index: Extent, values: Values, state: Running) -> Running:
         """Take step ``index``, and write its values to those stacks that there are."""
         carry, stacks = state
         new = self.advance(index, values, carry)
         return pick(new, self.carried), write(stacks, index, new)
 
-    def run(self, values: Values, count: Any = None) -> Values:
+    def run(self, values: Values, count: "Extent | None" = None) -> Values:
         """The results of the first ``count`` steps, by default of all."""
         length = ops.shape(values[RULER])[0]
         stacks = self.new_stacks(self.recorded, length, values)
@@ -154,7 +162,7 @@ class Loop:
         return carry | {key: _stack([r[key] for r in records]) for key in self.recorded}
 
 
-def steps_of(values: Values) -> Any:
+def steps_of(values: Values) -> Extent:
     """How many steps a call takes."""
     return values[COUNT] if COUNT in values else ops.shape(values[RULER])[0]
 
@@ -163,7 +171,7 @@ def _stack(steps: list[Tensor]) -> Tensor:
     return ops.expand_dims(steps[0], 0) if len(steps) == 1 else ops.stack(steps)
 
 
-def write(stacks: Values, index: Any, values: Values) -> Values:
+def write(stacks: Values, index: Extent, values: Values) -> Values:
     """The stacks, each with its value at ``index``."""
     put = backends.current().write
     return {key: put(stack, index, values[key]) for key, stack in stacks.items()}
@@ -174,6 +182,6 @@ def stacked(stacks: Values) -> Values:
     return {key: backends.current().stacked(stack) for key, stack in stacks.items()}
 
 
-def rows(tensors: Values, index: Any) -> Values:
+def rows(tensors: Values, index: Extent) -> Values:
     """One step of tensors whose first axis is time."""
     return {key: backends.current().gather(x, index, 0) for key, x in tensors.items()}

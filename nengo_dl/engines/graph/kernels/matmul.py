@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from keras import ops
@@ -58,7 +57,7 @@ def _matmul(kind: Matmul, group: Group, packing: Packing) -> Kernel:
 def _buckets(blocks: tuple[Block, ...]) -> list[list[Tile]]:
     """Tiles that are alike enough to be padded to one shape."""
     crowded = len({(block.rows, block.columns) for block in blocks}) > _FEW_SHAPES
-    buckets: dict[Any, list[Tile]] = defaultdict(list)
+    buckets: dict[object, list[Tile]] = defaultdict(list)
     x = y = 0
     for block in blocks:
         rows, columns = range(block.rows), range(block.columns)

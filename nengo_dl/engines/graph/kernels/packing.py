@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import mul
-from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -51,7 +51,7 @@ class Packing:
         self.dt = float(plan.circuit.dt)
         self.tables: dict[str, np.ndarray] = {}
         self.recipes: dict[str, Recipe] = {}
-        self.variables: dict[str, Any] = {}
+        self.variables: dict[str, keras.Variable] = {}
         self._variable_keys: dict[int, str] = {}
         self._unclaimed: list[str] = []
         self._offsets = np.array([bank.offset for bank in plan.banks], np.int64)
@@ -74,7 +74,7 @@ class Packing:
         key = self.table(array.astype(self.dtype) if array.dtype.kind == "f" else array)
         return self.add(Recipe(lambda sources: sources[key], frozenset()))
 
-    def variable(self, variable: Any) -> str:
+    def variable(self, variable: keras.Variable) -> str:
         """The key under which a kernel will find the value of a layer's variable."""
         key = self._variable_keys.setdefault(
             id(variable), f"variable {len(self.variables)}"

@@ -11,24 +11,29 @@ gradient works the same whether or not the caller is compiled.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from keras import ops
 
 from nengo_dl.engines.graph import backends
-from nengo_dl.engines.graph.backends import Values
+from nengo_dl.engines.graph.backends import Extent, Tensor, Values
 from nengo_dl.engines.graph.kernels.loop import (
     RULER,
     Loop,
+    Running,
     rows,
     stacked,
     steps_of,
     write,
 )
 from nengo_dl.engines.graph.kernels.stage import Stage, pick
+
+#: A call's values, what Python returned in it, and its checkpoints.
+Kept = tuple[Values, Values, Values]
+#: The slopes of the state, of the weights, and of the feeds at each step.
+Totals = tuple[Values, Values, Values]
 
 # Every step's state is kept if all of it fits in this many bytes.
 _KEEP_ALL = 2**27
@@ -78,7 +83,7 @@ class Reverse:
         loop, length = self.loop, ops.shape(values[RULER])[0]
         stacks = loop.new_stacks([*loop.recorded, *loop.hosted], length, values)
 
-        def body(index: Any, state: Any) -> Any:
+        def body(index: Extent, state: Running) -> Running:
             return loop.record(index, values, state)
 
         if keep:
@@ -90,13 +95,13 @@ class Reverse:
         replies = {replayed(key): results.pop(key) for key in loop.hosted}
         return carry | results, (replies, marks)
 
-    def backward(self, kept: tuple[Values, Values, Values], slopes: Values) -> Values:
+    def backward(self, kept: Kept, slopes: Values) -> Values:
         """The gradient of each source, given that of each target."""
         values, replies, marks = kept
         loop, length = self.again, ops.shape(values[RULER])[0]
         if loop.remembered and not marks:
 
-            def redo(index: Any, state: Any) -> Any:
+            def redo(index: Extent, state: Running) -> Running:
                 return self._redo(index, kept, state[0]), {}
 
             _, marks = self._mark(redo, {}, values)
@@ -111,7 +116,7 @@ class Reverse:
         else:
             count = (steps + size - 1) // size
 
-            def body(done: Any, totals: Any) -> Any:
+            def body(done: Extent, totals: Totals) -> Totals:
                 number = count - 1 - done
                 start, stop = number * size, ops.minimum((number + 1) * size, steps)
                 states = self._states(start, stop, size, rows(marks, number), kept)
@@ -122,7 +127,7 @@ class Reverse:
         feeds = {k: _batch_first(x, values[k]) for k, x in stacked(feeds).items()}
         return pick(state, self.state) | weights | feeds
 
-    def _segment_size(self, values: Values) -> Any:
+    def _segment_size(self, values: Values) -> Extent:
         length = ops.shape(values[RULER])[0]
         if self.segment is not None or not self.loop.remembered:
             size = int(self.segment or 1) if self.loop.remembered else 1
@@ -137,13 +142,17 @@ class Reverse:
         root = ops.cast(ops.ceil(ops.sqrt(ops.cast(length, "float32"))), "int32")
         return ops.where(length <= fitting, 1, root)
 
-    def _mark(self, body: Any, stacks: Values, values: Values) -> tuple[Any, Values]:
+    def _mark(
+        self, body: Callable[[Extent, Running], Running], stacks: Values, values: Values
+    ) -> tuple[Running, Values]:
         """Run every step by ``body``, and keep the first state of each segment."""
         loop, length = self.loop, ops.shape(values[RULER])[0]
         size, steps = self._segment_size(values), steps_of(values)
         each = isinstance(size, int) and size == 1
 
-        def segment(number: Any, both: Any) -> Any:
+        def segment(
+            number: Extent, both: tuple[Running, Values]
+        ) -> tuple[Running, Values]:
             state, marks = both
             marks = write(marks, number, state[0])
             if each:
@@ -157,18 +166,18 @@ class Reverse:
         state, marks = repeat(segment, start, 0, (steps + size - 1) // size)
         return state, stacked(marks)
 
-    def _redo(self, index: Any, kept: Any, carry: Values) -> Values:
+    def _redo(self, index: Extent, kept: Kept, carry: Values) -> Values:
         values, replies, _ = kept
         return pick(
             self.again.advance(index, values | rows(replies, index), carry), carry
         )
 
     def _states(
-        self, start: Any, stop: Any, size: Any, carry: Values, kept: Any
+        self, start: Extent, stop: Extent, size: Extent, carry: Values, kept: Kept
     ) -> Values:
         """The state before each step of one segment."""
 
-        def body(index: Any, both: Any) -> Any:
+        def body(index: Extent, both: Running) -> Running:
             carry, stacks = both
             return self._redo(index, kept, carry), write(stacks, index - start, carry)
 
@@ -177,17 +186,17 @@ class Reverse:
 
     def _walk_back(
         self,
-        start: Any,
-        stop: Any,
+        start: Extent,
+        stop: Extent,
         states: Values,
-        kept: Any,
+        kept: Kept,
         slopes: Values,
-        totals: Any,
-    ) -> Any:
+        totals: Totals,
+    ) -> Totals:
         backend, loop, (values, replies, _) = backends.current(), self.again, kept
         recorded = pick(slopes, loop.recorded)
 
-        def body(done: Any, totals: Any) -> Any:
+        def body(done: Extent, totals: Totals) -> Totals:
             carry, weights, feeds = totals
             index = stop - 1 - done
             given = values | rows(replies, index) | rows(states, index - start)
@@ -209,7 +218,7 @@ class Reverse:
         return backend.repeat(body, totals, 0, stop - start)
 
 
-def _batch_first(slope: Any, feed: Any) -> Any:
+def _batch_first(slope: Tensor, feed: Tensor) -> Tensor:
     """The gradient of a feed, which the whole batch may have shared."""
     slope = ops.swapaxes(slope, 0, 1)
     return ops.sum(slope, axis=0, keepdims=True) if feed.shape[0] == 1 else slope

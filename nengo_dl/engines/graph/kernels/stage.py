@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import singledispatch
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from keras import ops
 from nengo.exceptions import BuildError
 
-from nengo_dl.engines.graph.backends import Tensor, Values
+from nengo_dl.engines.graph.backends import Extent, Tensor, Values
 from nengo_dl.plan.kinds import Kind
 from nengo_dl.plan.plan import Group
 
@@ -100,12 +100,12 @@ def run_stages(stages: Iterable[Stage], values: Values) -> Values:
     return values
 
 
-def pick(values: Mapping[str, Any], keys: Iterable[str]) -> Values:
+def pick(values: Mapping[str, Tensor], keys: Iterable[str]) -> Values:
     """The named part of ``values``."""
     return {key: values[key] for key in keys}
 
 
-def batch_size(values: Values) -> Any:
+def batch_size(values: Values) -> Extent:
     """The number of rows, as an integer where that is known while tracing."""
     return ops.shape(values[ROWS])[0]
 

@@ -73,7 +73,8 @@ class LoweredPlan:
             keys = self._add_inputs(group)
             for probe, head in self.heads.items():
                 if head.group is group:
-                    self._add_columns(LOGITS + probe, *keys.values(), head.columns)
+                    (source,) = keys.values()
+                    self._add_columns(LOGITS + probe, source, head.columns)
             self._add_kernel(group, keys)
             if products := input_products(group, self.packing):
                 self.products[group.outputs["y"].name] = products
