@@ -185,7 +185,7 @@ def test_a_sweep_runs_from_a_notebook(tmp_path, monkeypatch):
     notebook = nbformat.v4.new_notebook(cells=cells)
     nbclient.execute(notebook, cwd=tmp_path, timeout=300, kernel_name="python3")
     shown = [str(cell.outputs) for cell in notebook.cells]
-    assert "<progress" in shown[0] and "<table>" in shown[1]
+    assert "Sweeping" in shown[0] and "100%" in shown[0] and "<table>" in shown[1]
 
 
 def test_a_neuron_builder_travels_with_its_neuron_type(monkeypatch):
