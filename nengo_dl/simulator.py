@@ -567,7 +567,14 @@ class Simulator:
         self._recording.clear()
 
     def explain(self) -> Table:
-        """Show, and return, the groups that a step runs and what each costs."""
+        """
+        Show, and return, the groups that a step runs and what each costs.
+
+        Steps are timed on a copy, so the simulator stays as it is. Code that runs in
+        Python is not called: its row has the file, line and reason that keep it there,
+        and the time that it took in the last run.
+        """
+        self._check_idle("explain")
         table = explain.explain(self._current("explain"))
         show(table)
         return table

@@ -1,6 +1,8 @@
 """One network in ``nengo.Simulator`` and in ours: time, memory and agreement."""
 
+import contextlib
 import functools
+import io
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +11,7 @@ import nengo
 import numpy as np
 
 import nengo_dl
+from nengo_dl.benchmarks import own_code
 from nengo_dl.benchmarks.fresh import (
     best_of,
     in_fresh_process,
@@ -22,7 +25,7 @@ WARM_STEPS, REPEATS, EXACT_STEPS = 2000, 5, 200
 
 #: ``tiny`` again, driven by one ``step()`` call a step.
 STEPPED = "tiny_by_step"
-FACTORIES = {**WORKLOADS, STEPPED: WORKLOADS["tiny"], **NETWORKS}
+FACTORIES = {**WORKLOADS, STEPPED: WORKLOADS["tiny"], **NETWORKS, **own_code.NETWORKS}
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,27 @@ def _measure(name: str, launched: float, options: dict[str, Any] | None) -> Meas
         first_s = time.time() - launched
         warm_us = 1e6 * best_of(REPEATS, lambda: run(WARM_STEPS)) / WARM_STEPS
     return Measured(first_s, warm_us, peak_mib(), output)
+
+
+def _explained(name: str, engine: str | None) -> tuple[float, float]:
+    with nengo_dl.Simulator(
+        FACTORIES[name](), engine=engine, progress_bar=False
+    ) as sim:
+        sim.run_steps(1000)
+        with contextlib.redirect_stdout(io.StringIO()):
+            explained = sum(sim.explain().column("µs per step"))
+        seconds = best_of(REPEATS, lambda: sim.run_steps(WARM_STEPS))
+    return 1e6 * seconds / WARM_STEPS, explained
+
+
+def beside_explain(name: str, engine: str | None) -> list[dict[str, Any]]:
+    """For each network, the step of a run and the total of ``explain``."""
+    names = (*WORKLOADS, *NETWORKS, *own_code.NETWORKS)
+    pairs = {name: _explained(name, engine) for name in names}
+    return [
+        {"name": name, "us": us, "explained_us": said, "ratio": said / us}
+        for name, (us, said) in pairs.items()
+    ]
 
 
 def compare(name: str, engine: str | None) -> list[dict[str, Any]]:

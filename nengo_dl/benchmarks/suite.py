@@ -9,6 +9,7 @@ from nengo_dl.benchmarks import (
     batched,
     brain,
     compiling,
+    own_code,
     scaling,
     simulation,
     spike_trains,
@@ -67,6 +68,30 @@ SECTIONS = {
         tuple(NETWORKS),
         simulation.compare,
         _SIMULATION,
+    ),
+    "own": Section(
+        "Users' own neurons, synapses, rules and nodes",
+        tuple(own_code.OWN_CODE),
+        simulation.compare,
+        _SIMULATION,
+    ),
+    "habits": Section(
+        "Users' own code in other habits",
+        tuple(own_code.HABITS),
+        simulation.compare,
+        _SIMULATION,
+    ),
+    "impure": Section(
+        "Users' own code that keeps state in Python",
+        tuple(own_code.IMPURE),
+        simulation.compare,
+        _SIMULATION,
+    ),
+    "explained": Section(
+        "What explain says that a step costs, beside a run",
+        ("explain",),
+        simulation.beside_explain,
+        ("us: warm microseconds a step. ratio: explained_us over that.",),
     ),
     "batched": Section(
         "Batched jobs, beside TensorFlow written by hand",

@@ -2,7 +2,8 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from nengo.builder import Operator, Signal
@@ -12,6 +13,7 @@ from nengo.builder.processes import SimProcess
 from nengo_dl.hosts import calls, processes
 from nengo_dl.hosts.calls import BoundCall
 from nengo_dl.hosts.copies import Copies
+from nengo_dl.hosts.costs import Costs
 from nengo_dl.hosts.journal import Journal
 from nengo_dl.hosts.position import Position
 from nengo_dl.hosts.roster import Roster
@@ -26,23 +28,22 @@ class Hosts:
     The Python side of a plan.
 
     A batch is the rows from ``first_row`` on of the minibatch, and each row has its own
-    copy of every process. Steps count from 1. If ``idle``, nothing is called, and all
-    values are zeros.
+    copy of every process. Steps count from 1. The ``muted`` operators are never
+    called, and give zeros.
 
     In a closed loop, input nodes' functions are host calls too, which give zeros unless
     their operator is in ``live``; the input's feed must then be zeros.
     """
 
-    def __init__(self, plan: Plan, seed: int, idle: bool = False) -> None:
-        self.circuit, self.roster, self.idle = plan.circuit, Roster(plan), idle
+    def __init__(self, plan: Plan, seed: int, muted: Collection[Operator] = ()) -> None:
+        self.circuit, self.roster, self._muted = plan.circuit, Roster(plan), muted
         self.seed, self._ahead = seed, plan.tracing.ahead
         self.live: frozenset[Operator | None] = frozenset()
         #: The values that users have written over those of constant input nodes.
         self.levels: dict[Input, np.ndarray] = {}
         #: Counts the times that what was bound or pumped has gone out of date.
         self.changes = 0
-        #: What a step of each operator has been seen to cost.
-        self.seconds: dict[Operator, float] = {}
+        self.costs = Costs()
         self.journal, self.halt = Journal(), Halt()
         #: If set, the native engine calls it before and after each call in a step.
         self.between_calls: Callable[[], None] | None = None
@@ -66,8 +67,7 @@ class Hosts:
         self.seed, self._copies, self._streams = seed, {}, {}
         self.journal.answers.clear()
         self.changes += 1
-        if not self.idle:
-            self.row(0)  # As in Nengo, a process with bad settings fails at once.
+        self.row(0)  # As in Nengo, a process with bad settings fails at once.
 
     def replan(self, plan: Plan) -> None:
         """Serve another plan of the circuit, and start only what is new to Python."""
@@ -124,12 +124,14 @@ class Hosts:
     def row(self, row: int) -> Copies:
         """A batch element's copies of the operators."""
         if row not in self._copies:
-            self._copies[row] = Copies(self.circuit, self.roster.locked, self.seed, row)
+            locked = self.roster.locked
+            locked = {op: locked[op] for op in locked if op not in self._muted}
+            self._copies[row] = Copies(self.circuit, locked, self.seed, row)
         return self._copies[row]
 
     def prepared(self, batch: int) -> Mapping[Signal, np.ndarray]:
         """The state that ``make_step`` has set, as ``(batch, size)``."""
-        first = {} if self.idle else self.row(0).running
+        first = self.row(0).running
         return {
             signal: np.array(
                 [
@@ -143,7 +145,7 @@ class Hosts:
 
     def _stream(self, op: Operator, row: int) -> Stream:
         if (op, row) not in self._streams:
-            if self.idle:
+            if op in self._muted:
                 stream = Stream(op, lambda t: 0.0, lambda first, n: np.zeros((n, 1)))
             elif op in self._ahead:
                 call = op.fn if isinstance(op, SimPyFunc) else self.row(row)[op].step
@@ -168,7 +170,7 @@ class Hosts:
             rows = range(first_row, first_row + len(arrays[op]))
             streams = [self._stream(op, r) for r in (rows if self._copied(op) else [0])]
             targets.append((streams, arrays[op]))
-        return Pump(targets, self.circuit.dt, self.halt, self.seconds)
+        return Pump(targets, self.circuit.dt, self.halt, self.costs)
 
     def level(self, source: Input) -> np.ndarray:
         """The flat value of an input node that has no operator."""
@@ -251,7 +253,7 @@ class Hosts:
             for output in outputs:
                 output[...] = 0
 
-        if self.idle:
+        if group.members[0] in self._muted:
             return BoundCall(zeros, zeros)
         if isinstance(op, SimPyFunc):
             afresh = again = calls.bind_function(op, self.circuit.dt, inputs, outputs)
@@ -297,10 +299,24 @@ class Hosts:
         if not self.journal.recall(op, step, inputs, outputs):
             with self._calling(), np.errstate(divide="ignore"):
                 rows = range(first_row, first_row + count)
+                began = time.perf_counter()
                 self.bind(group, inputs, outputs, rows).afresh(step)
+                if not self._muted:
+                    self.costs.note(op, time.perf_counter() - began)
             if self._drawn is not None:
                 self.journal.remember(op, step, inputs, outputs)
         return outputs
+
+    @contextlib.contextmanager
+    def all_muted(self) -> Iterator[None]:
+        """Within this, ``call`` gives zeros, and leaves no mark."""
+        kept = self._muted, self.journal, self.halt.requested
+        self._muted, self.journal = self.roster.locked, Journal()
+        self.halt.requested = False
+        try:
+            yield
+        finally:
+            self._muted, self.journal, self.halt.requested = kept
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:

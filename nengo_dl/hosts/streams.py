@@ -1,7 +1,7 @@
 """Evaluating input nodes and noise, which depend on time alone, into arrays."""
 
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -11,6 +11,7 @@ from scipy.sparse import coo_array
 
 from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts import faults
+from nengo_dl.hosts.costs import Costs
 
 #: The values of ``n`` steps from ``first`` on, or None to have each step called.
 Bulk = Callable[[int, int], np.ndarray | coo_array | None]
@@ -86,7 +87,7 @@ class Pump:
 
     Every function sees one step before any sees the next, as in Nengo, since they may
     share something, such as NumPy's global generator. ``reached`` is the last step
-    that all have seen. The cost of a step of each operator goes into ``seconds``.
+    that all have seen. The cost of a step of each operator goes into ``costs``.
     """
 
     def __init__(
@@ -94,9 +95,9 @@ class Pump:
         targets: Sequence[tuple[Sequence[Stream], np.ndarray]],
         dt: float,
         halt: Halt,
-        seconds: MutableMapping[Operator, float],
+        costs: Costs,
     ) -> None:
-        self._dt, self._halt, self._seconds = dt, halt, seconds
+        self._dt, self._halt, self._costs = dt, halt, costs
         self._outlets: list[_Outlet] = []
         for streams, array in targets:
             views = array if len(streams) == len(array) else [array.swapaxes(0, 1)]
@@ -155,7 +156,7 @@ class Pump:
 
     def _charge(self, outlet: _Outlet, began: float, n_steps: int) -> None:
         each = (time.perf_counter() - began) / n_steps
-        self._seconds[outlet.stream.operator] = outlet.copies * each
+        self._costs.note(outlet.stream.operator, outlet.copies * each)
 
     def give_back(self, first: int, row: int) -> None:
         """Have the streams keep the steps from ``first`` on, which is in ``row``."""

@@ -1,5 +1,7 @@
 """Describing a plan: what each group is, reads, writes and costs."""
 
+from nengo.builder.operator import SimPyFunc
+
 from nengo_dl.plan import calls, kinds
 from nengo_dl.plan.plan import Group, Plan
 
@@ -12,6 +14,8 @@ def title(group: Group) -> str:
     """A few words on what a group computes."""
     kind = group.kind
     name = type(kind).__name__
+    if isinstance(kind, kinds.Noise) and isinstance(kind.operator, SimPyFunc):
+        return f"Ahead {kind.operator.tag}"
     if isinstance(kind, kinds.Call):
         return f"{name} {calls.caller(kind.operator)}"
     if isinstance(kind, kinds.Elementwise):

@@ -66,6 +66,11 @@ class Stepper:
         self._before = self._collected = self._unchecked = 0
 
     @property
+    def engine(self) -> Engine | None:
+        """The engine, once a run has needed one."""
+        return self._engine
+
+    @property
     def n_steps(self) -> int:
         """How many steps lie behind, as a node in the middle of a run should see it."""
         if self.running is None or self._engine is None:

@@ -164,3 +164,73 @@ class RandomNetwork(nengo.Network):
             if part is self.parts[-1] or self.chance(0.6):
                 synapse = self.pick(SYNAPSES) if self.chance(0.5) else None
                 nengo.Probe(self.view(part), synapse=synapse)
+
+
+class Primed(nengo.Process):
+    """A sum whose start is set in ``make_step``."""
+
+    def make_state(self, shape_in, shape_out, dt, dtype=None):
+        return {"total": np.zeros(shape_out)}
+
+    def make_step(self, shape_in, shape_out, dt, rng, state):
+        state["total"][...] = 0.5
+        return lambda t, x: np.add(0.9 * state["total"], dt * x, out=state["total"])
+
+
+class Capping(nengo.learning_rules.LearningRuleType):
+    """Clips the weights in place, at a limit that ``init_signals`` may lower."""
+
+    modifies = "weights"
+
+
+class SimCapping(nengo.builder.Operator):
+    limit = 5e-5
+
+    def __init__(self, weights, delta):
+        super().__init__()
+        self.sets, self.incs, self.reads, self.updates = [], [], [weights], [delta]
+
+    def make_step(self, signals, dt, rng):
+        weights, delta, limit = *(signals[s] for s in self.all_signals), self.limit
+
+        def step():
+            np.minimum(weights, limit, out=weights)
+            delta[...] = 1e-6
+
+        return step
+
+
+class SimLowerCapping(SimCapping):
+    def init_signals(self, signals):
+        super().init_signals(signals)
+        self.limit = 2e-5
+
+
+@nengo.builder.Builder.register(Capping)
+def build_capping(model, capping, rule):
+    cls = SimLowerCapping if capping.learning_rate else SimCapping
+    model.add_op(cls(model.sig[rule.connection]["weights"], model.sig[rule]["delta"]))
+
+
+class UnusualNetwork(RandomNetwork):
+    """Also has operators that do more than they declare, and rules on slices."""
+
+    #: Whether it has a rule that Nengo gives more neurons than its connection has.
+    misfit = False
+
+    def part(self):
+        if self.chance(0.15):
+            return nengo.Node(Primed(), size_in=2, size_out=2)
+        return super().part()
+
+    def learn(self):
+        if not (pools := self.populations()) or self.chance(0.3):
+            return super().learn()
+        pre, post = self.pick(pools).neurons, self.pick(pools).neurons
+        rule = self.pick([Capping(0), Capping(1), nengo.BCM(), nengo.Oja(1e-8)])
+        if self.chance(0.4):
+            self.misfit |= len(pre) > 1 and not isinstance(rule, Capping)
+            pre = pre[1:] if len(pre) > 1 else pre
+        weights = Uniform(-1e-4, 1e-4)
+        conn = nengo.Connection(pre, post, transform=weights, learning_rule_type=rule)
+        return nengo.Probe(conn, "weights")

@@ -3,10 +3,11 @@
 import nengo
 import numpy as np
 import pytest
+from nengo.exceptions import BuildError
 
 import nengo_dl
 from nengo_dl.tests.oracle import assert_matches, reference
-from nengo_dl.tests.random_networks import RandomNetwork
+from nengo_dl.tests.random_networks import RandomNetwork, UnusualNetwork
 
 STEPS = 40
 TOLERANCE = 1e-7
@@ -28,7 +29,8 @@ def simulator(net, **options):
     "engine, seed", seeds("native", 60, 1000) + seeds("graph", 6, 100)
 )
 def test_a_random_network_matches_nengo_whole_and_in_chunks(engine, seed):
-    net = RandomNetwork(seed)
+    with RandomNetwork(seed) as net:
+        nengo_dl.configure_settings(trace=seed % 2 == 0)
     right = reference(net, STEPS, net.dt)
     with simulator(net, engine=engine) as sim:
         for chunks in ([STEPS], [1, 1, 13, STEPS - 15]):
@@ -37,6 +39,23 @@ def test_a_random_network_matches_nengo_whole_and_in_chunks(engine, seed):
                 sim.run_steps(n_steps)
             for probe in net.all_probes:
                 assert_matches(sim.data[probe], right[probe], TOLERANCE, probe)
+
+
+@pytest.mark.filterwarnings("ignore:.*no compiled kernel")
+@pytest.mark.parametrize(
+    "engine, seed", seeds("native", 20, 200) + seeds("graph", 0, 20)
+)
+def test_unusual_operators_match_nengo_or_are_refused(engine, seed):
+    with UnusualNetwork(4000 + seed) as net:
+        nengo_dl.configure_settings(trace=seed % 2 == 0)
+    if net.misfit:
+        with pytest.raises(BuildError, match="unsliced"):
+            simulator(net, engine=engine)
+        return
+    with simulator(net, engine=engine) as sim:
+        sim.run_steps(STEPS)
+    for probe, right in reference(net, STEPS, net.dt).items():
+        assert_matches(sim.data[probe], right, TOLERANCE, probe)
 
 
 @pytest.mark.parametrize(

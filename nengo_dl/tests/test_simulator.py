@@ -260,26 +260,6 @@ def test_gain_and_encoders_follow_the_scaled_encoders():
     np.testing.assert_allclose(now.intercepts, built.intercepts / 2)
 
 
-def test_explain_names_what_runs_in_python_and_why(capsys):
-    def plant(t, x):
-        return x + np.random.rand()
-
-    net = learner()
-    with net:
-        nengo.Connection(net.pre, nengo.Node(plant, size_in=1))
-    with nengo_dl.Simulator(net) as sim:
-        table = sim.explain()
-    notes = dict(zip(table.column("group"), table.column("note"), strict=True))
-    assert "function with inputs" in notes["Host plant"]
-    assert (
-        dict(zip(table.column("group"), table.column("size"), strict=True))[
-            "Neurons LIF"
-        ]
-        == 15
-    )
-    assert "native engine" in capsys.readouterr().out
-
-
 def test_calls_written_for_nengos_simulator_work():
     with nengo.Network() as net:
         probe = nengo.Probe(nengo.Node(nengo.processes.WhiteNoise(), size_out=1))

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache, partial
@@ -19,7 +19,7 @@ from nengo_dl.engines.protocol import Window
 from nengo_dl.hosts import Hosts
 from nengo_dl.hosts.calls import Action, BoundCall
 from nengo_dl.plan import loihi_weights, summary
-from nengo_dl.plan.plan import Buffer, Plan
+from nengo_dl.plan.plan import Buffer, Group, Plan
 from nengo_dl.storage.store import Store
 
 # A chunk of fewer operations than this is over before threads have woken.
@@ -240,6 +240,16 @@ class Machine:
             routine.be_helped(crew)
         self._take(n_steps)
 
+    def parts(self) -> dict[Group | None, Callable[[int], None]]:
+        """What repeats each of ``Program.parts``, to time it. That spoils the state."""
+        parts: dict[Group | None, Callable[[int], None]] = {}
+        for group, code in self._program.parts.items():
+            if len(code):
+                routine = _Routine(self._program, code, range(self._batch))
+                routine.prepare(self.step, 0)
+                parts[group] = partial(routine.run, self.step + 1)
+        return parts
+
     def hand_back(self) -> None:
         """The store's arrays are the machine's own."""
 
@@ -279,7 +289,7 @@ class Machine:
             hosts.between_calls()
         began = time.perf_counter()
         (visit.call.afresh if self._unsure else visit.call.again)(step)
-        hosts.seconds[visit.operator] = time.perf_counter() - began
+        hosts.costs.note(visit.operator, time.perf_counter() - began)
         if hosts.between_calls is not None:
             hosts.between_calls()
 

@@ -382,6 +382,8 @@ def choose(flag: Any, a: Any, b: Any) -> Any:
 
 def _elementwise(ufunc: np.ufunc, *args: Any, python: bool = False) -> Any:
     dtype = _result_type(ufunc, *map(_sample, args))
+    if 0 in (shape := np.broadcast_shapes(*(as_traced(x).shape for x in args))):
+        return as_traced(np.zeros(shape, dtype))
     parts, shape = _spread(args)
     if all(isinstance(part, Literal) for part in parts):
         known = np.asarray(ufunc(*(concrete(x) for x in args)))

@@ -19,13 +19,15 @@ class Names:
     """
     Of a function and those defined in it.
 
-    ``stored`` has the globals, cells and attributes that it assigns. ``fault`` is the
-    line of the first thing that rules out a trace, and why.
+    ``stored`` has the globals, cells and attributes that it assigns, and
+    ``assigned_cells`` the line for each cell. ``fault`` is the line of the first
+    thing that rules out a trace, and why.
     """
 
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     stored: set[str] = field(default_factory=set)
+    assigned_cells: dict[str, int] = field(default_factory=dict)
     fault: tuple[int, str] | None = None
 
 
@@ -44,7 +46,10 @@ def _collect(code: CodeType, outer: set[str], names: Names) -> None:
         line = (instruction.positions and instruction.positions.lineno) or line
         verb, _, place = op.partition("_")
         changes = verb in ("STORE", "DELETE")
-        if changes and (place == "GLOBAL" or (place == "DEREF" and name in outer)):
+        if changes and place == "DEREF" and name in outer:
+            names.stored.add(name)
+            names.assigned_cells.setdefault(name, line)
+        elif changes and place == "GLOBAL":
             names.stored.add(name)
             names.fault = names.fault or (line, f"changes {name}")
         elif changes and place == "ATTR":

@@ -14,6 +14,7 @@ from nengo_dl.expr.nodes import (
     Expr,
     apply,
     ceil,
+    clip,
     exp,
     expm1,
     log,
@@ -139,6 +140,8 @@ TO_WHOLE = Elementary("astype", np.trunc, partial(apply, "trunc"), smooth=False)
 @cache
 def of_ufunc(ufunc: np.ufunc) -> Elementary:
     """The function that a ufunc with one result is."""
+    if ufunc.__name__ == "clip":  # It has no public name, but Nengo hands it out.
+        return Elementary("clip", ufunc, clip)
     return Elementary(
         ufunc.__name__, ufunc, _BUILDERS.get(ufunc), ufunc not in _STEPPED
     )

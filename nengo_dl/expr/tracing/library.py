@@ -39,7 +39,9 @@ def _astype(x: Any, dtype: Any, copy: bool = True) -> Any:
     if isinstance(x, Selected):
         return Selected(_astype(x.full, dtype), x.mask, x.axis)
     array = as_traced(x)
-    dtype = array.dtype if dtype is None else np.dtype(getattr(dtype, "_real", dtype))
+    dtype = (
+        array.dtype if dtype is None else np.dtype(getattr(dtype, "_the_real", dtype))
+    )
     if not copy and dtype == array.dtype and not array.number:
         return array
     return arrays.result(values.cast(array.value, dtype), array.shape, array.number)
@@ -330,13 +332,7 @@ def _quantifier(builtin: Function, reduction: Function) -> Function:
 
 def _scalar(dtype: np.dtype) -> Function:
     """``float``, ``int`` or ``bool``."""
-
-    def convert(x: Any) -> Any:
-        if dtype != FLAG and as_traced(x).ndim:
-            refuse("converts an array to a number, which needs an index or .item()")
-        return as_python(x, dtype)
-
-    return convert
+    return lambda x: as_python(x, dtype)
 
 
 def _from_math(ufunc: np.ufunc, dtype: np.dtype | None = None) -> Function:

@@ -40,6 +40,7 @@ _FIELDS = (
 )
 _SHAPING = (range, zip, enumerate, reversed, sorted, map, filter, slice, iter, next)
 _CALLED_AS_THEY_ARE = {*_SHAPING, abs, pow, divmod, list, tuple, dict, functools.reduce}
+_CALLED_AS_THEY_ARE |= {partial, types.SimpleNamespace}
 _CALLED_AS_THEY_ARE |= {
     getattr(operator, name) for name in "add sub mul truediv neg pow matmul".split()
 }
@@ -94,34 +95,42 @@ _Tuple = _locked(tuple, "")
 class StandIn:
     """Any other object, class, module or function."""
 
-    __slots__ = ("_scene", "_real", "_name")
+    __slots__ = ("_the_scene", "_the_real", "_the_name")
 
     def __init__(self, scene: "Scene", real: object, name: str) -> None:
         for slot, value in zip(StandIn.__slots__, (scene, real, name), strict=True):
             object.__setattr__(self, slot, value)
 
     def __getattr__(self, name: str) -> Any:
-        return self._scene.attribute(self._real, name, self._name)
+        return self._the_scene.attribute(self._the_real, name, self._the_name)
 
-    def __setattr__(self, name: str, value: object = None) -> NoReturn:
-        refuse(f"changes {self._name}.{name}")
+    def __setattr__(self, name: str, value: object) -> None:
+        self._the_scene.assign(self._the_real, name, value, self._the_name)
 
-    __delattr__ = __setattr__
+    def __delattr__(self, name: str) -> NoReturn:
+        refuse(f"changes {self._the_name}.{name}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:  # type: ignore[override]
+        cls = type(self._the_real)
+        return self._the_scene.wrap(cls, cls.__name__)
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
-        return self._scene.call(self._real, self._name, args, options)
+        return self._the_scene.call(self._the_real, self._the_name, args, options)
 
     def _special(self, name: str, *args: Any) -> Any:
-        real = self._real
+        real = self._the_real
         if real is np.r_ and name == "__getitem__":
             return library.joined_along(*args)
         if isinstance(real, tuple) and getattr(type(real), name) is getattr(
             tuple, name
         ):
-            return getattr(self._scene.wrap(tuple(real), self._name), name)(*args)
+            return getattr(self._the_scene.wrap(tuple(real), self._the_name), name)(
+                *args
+            )
         if not isinstance(getattr(type(real), name, None), types.FunctionType):
-            refuse(f"uses {self._name}, which is a {type(real).__name__}")
-        return self._scene.attribute(real, name, self._name)(*args)
+            refuse(f"uses {self._the_name}, which is a {type(real).__name__}")
+        return self._the_scene.attribute(real, name, self._the_name)(*args)
 
     __getitem__ = functools.partialmethod(_special, "__getitem__")
     __setitem__ = functools.partialmethod(_special, "__setitem__")
@@ -132,25 +141,27 @@ class StandIn:
 
     def __bool__(self) -> bool:
         for name in ("__bool__", "__len__"):
-            if hasattr(type(self._real), name):
+            if hasattr(type(self._the_real), name):
                 return bool(self._special(name))
         return True
 
     def __eq__(self, other: object) -> bool:
-        if type(self._real).__eq__ is object.__eq__ and not isinstance(other, np.dtype):
+        if type(self._the_real).__eq__ is object.__eq__ and not isinstance(
+            other, np.dtype
+        ):
             return self is other
-        return self is other or refuse(f"compares {self._name}")
+        return self is other or refuse(f"compares {self._the_name}")
 
     __hash__ = object.__hash__
 
     def __repr__(self) -> NoReturn:
-        refuse(f"makes text of {self._name}")
+        refuse(f"makes text of {self._the_name}")
 
 
 def real_of(x: Any) -> Any:
     """The object behind a stand-in, or one of the type that a traced value has."""
     if isinstance(x, StandIn):
-        return x._real
+        return x._the_real
     if isinstance(x, Symbolic):
         return (x if isinstance(x, Traced) else x.full).example()  # type: ignore[attr-defined]
     return tuple(map(real_of, x)) if isinstance(x, tuple) else x
@@ -158,8 +169,8 @@ def real_of(x: Any) -> Any:
 
 def _types(x: Any) -> Any:
     """Classes such as ``float`` are passed to NumPy as they are."""
-    known = isinstance(x, StandIn) and isinstance(x._real, type)
-    return x._real if known and is_library(module_of(x._real)) else x
+    known = isinstance(x, StandIn) and isinstance(x._the_real, type)
+    return x._the_real if known and is_library(module_of(x._the_real)) else x
 
 
 class _Parent:
@@ -201,6 +212,7 @@ def _has_attribute(x: Any, name: str) -> bool:
 
 _OWN: dict[object, Callable[..., Any]] = {
     isinstance: lambda x, kinds: isinstance(real_of(x), real_of(kinds)),
+    type: lambda x: x.__class__ if isinstance(x, StandIn) else refuse("calls type"),
     callable: lambda x: callable(real_of(x)),
     hasattr: _has_attribute,
     getattr: getattr,
@@ -227,6 +239,10 @@ class Scene:
         self._owned, self._private = owned, private
         #: Every object that was reached, by its ``id``, with its stand-in.
         self.reached: dict[int, tuple[object, Any]] = {}
+        #: The attributes of each object that the code has made, by its ``id``.
+        self._made: dict[int, dict[str, Any]] = {}
+        #: Each cell that the code may assign, with what it held and the refusal.
+        self._assigned: list[tuple[types.CellType, object, Untraceable]] = []
 
     def wrap(self, x: Any, name: str) -> Any:
         """What the code gets for ``x``."""
@@ -241,7 +257,7 @@ class Scene:
         """The stand-in for the object of a method, by the name that it has there."""
         stand_in = self.wrap(real, "self")
         if isinstance(stand_in, StandIn):
-            object.__setattr__(stand_in, "_name", "self")
+            object.__setattr__(stand_in, "_the_name", "self")
         return stand_in
 
     def _contained(self, x: Any, name: str) -> Any:
@@ -269,6 +285,8 @@ class Scene:
         root = root_of(x)
         self.reached.setdefault(id(root), (root, StandIn(self, root, name)))
         if (whole := self._owned.get(id(root))) is None:
+            if not isinstance(root.base, bytes | None):
+                refuse(f"reads {name}, whose memory belongs to something else")
             self._watch(x, name)
             copy = arrays.fresh(values.literal(x), x.shape, name)
             copy.contents.real = root
@@ -304,6 +322,8 @@ class Scene:
             if real.__name__.partition(".")[0] not in (*library.PACKAGES, "nengo"):
                 self._read(real, name, partial(getattr, real, name, MISSING))
             return self.wrap(getattr(real, name), path)
+        if name in self._made.get(id(real), ()):
+            return self._made[id(real)][name]
         if isinstance(real, np.ufunc):
             return library.ufunc_method(real, name)
         if isinstance(type(real).__getattribute__, types.FunctionType):
@@ -326,6 +346,44 @@ class Scene:
                 refuse(f"reads {path} through __getattr__")
             raise AttributeError(f"{owner} has no attribute {name!r}")
         return self._described(real, found, name, path)
+
+    def assign(self, real: object, name: str, value: object, owner: str) -> None:
+        """``real.name = value``, if that changes nothing that outlives the step."""
+        plain = type(real).__setattr__ is object.__setattr__
+        plain = plain and not hasattr(type(getattr(type(real), name, None)), "__set__")
+        if plain and id(real) in self._made:
+            self._made[id(real)][name] = value
+        # After `self.y += x`, Python stores the array that it has changed in place.
+        elif not (
+            plain and isinstance(value, Traced) and self._holds(real, name, value)
+        ):
+            refuse(f"changes {owner}.{name}")
+
+    def _holds(self, real: object, name: str, array: Traced) -> bool:
+        held = getattr(real, "__dict__", {}).get(name)
+        return self.reached.get(id(held), (None, None))[1] is array
+
+    def _make(self, cls: type, args: tuple[Any, ...], options: Any) -> Any:
+        """An instance of a plain class of the user's."""
+        parents = cls.__mro__[:-1]
+        special = any({"__new__", "__del__"} & vars(c).keys() for c in parents)
+        if (
+            special
+            or type(cls) is not type
+            or any(is_library(module_of(c)) for c in parents)
+        ):
+            refuse(f"makes a {cls.__name__}")
+        self._made[id(real := object.__new__(cls))] = {}  # type: ignore[var-annotated]
+        stand_in = self._self(real)
+        if cls.__init__ is not object.__init__:  # type: ignore[misc]
+            self.attribute(real, "__init__", cls.__name__)(*args, **options)
+        return stand_in
+
+    def finish(self) -> None:
+        """Refuse code that has left another value in a cell."""
+        for cell, before, refusal in self._assigned:
+            if _cell_contents(cell) is not before:
+                raise refusal
 
     def _described(self, real: Any, found: Any, name: str, path: str) -> Any:
         """What a class's attribute gives for ``real``, which may be the class."""
@@ -364,6 +422,8 @@ class Scene:
             return self._copy(f, args[0] if args else None)(*args, **options)
         if isinstance(f, type) and issubclass(f, BaseException):
             refuse(f"can raise {f.__name__}")
+        if isinstance(f, type) and not is_library(module_of(f)):
+            return self._make(f, args, options)
         if isinstance(vars(type(f)).get("__call__"), types.FunctionType) or (
             not isinstance(f, type) and not is_library(module_of(type(f)))
         ):
@@ -388,6 +448,10 @@ class Scene:
         scope |= dict(self._globals_of(f))
         cells = dict(zip(code.co_freevars, f.__closure__ or (), strict=True))
         closure = tuple(self._cell(cell, name) for name, cell in cells.items())
+        for name, cell in zip(cells, closure, strict=True):
+            if line := names_in(code).assigned_cells.get(name):
+                refusal = Untraceable(f"changes {name}", f"{code.co_filename}:{line}")
+                self._assigned.append((cell, _cell_contents(cell), refusal))
         own = cells.get("__class__")
         scope["super"] = lambda *given: _Parent(
             self, *(real_of(given) or (own and own.cell_contents, first))
@@ -414,12 +478,15 @@ class Scene:
                 yield name, self.wrap(value, name)
 
     def _cell(self, cell: types.CellType, name: str) -> types.CellType:
-        self.reached[id(cell)] = cell, None
-        value = self._read(cell, name, partial(_cell_contents, cell))
-        if value is MISSING:
-            return types.CellType()
-        # Python itself looks into the cell behind super().
-        return types.CellType(value if name == "__class__" else self.wrap(value, name))
+        if id(cell) not in self.reached:
+            self.reached[id(cell)] = cell, (copy := types.CellType())
+            value = self._read(cell, name, partial(_cell_contents, cell))
+            if value is not MISSING:
+                # Python itself looks into the cell behind super().
+                copy.cell_contents = (
+                    value if name == "__class__" else self.wrap(value, name)
+                )
+        return self.reached[id(cell)][1]
 
     def _import(self, name: str, *rest: Any) -> Any:
         _, _, listed, level = rest

@@ -86,6 +86,7 @@ def follow(work: Work, framework: Framework) -> Trace:
         owned = {id(array): traced[name] for name, array in work.arrays.items()}
         scene = Scene(framework, guards, owned, work.private)
         scene.wrap(work.step, "step")()
+        scene.finish()
         reached.update((key, real) for key, (real, _) in scene.reached.items())
         return {name: array.contents.value for name, array in traced.items()}
 

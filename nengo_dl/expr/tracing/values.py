@@ -186,6 +186,13 @@ def cast(value: Value, dtype: np.dtype) -> Value:
         return value
     if isinstance(value, Literal):
         return literal(value.data.astype(dtype))
+    if (
+        dtype == FLAG
+        and isinstance(value, Summed)
+        and value.dtype == WHOLE
+        and bounds(value)[0] == 0
+    ):
+        return ufunc(np.greater, value, literal(0), dtype=FLAG)  # as in ``any_of``
     if dtype == FLAG:
         return mapped(elementary.TO_FLAG, dtype, value)
     if dtype.kind not in "if" or dtype.itemsize < 4:

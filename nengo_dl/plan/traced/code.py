@@ -4,9 +4,9 @@ An operator's code, set up on arrays of its own, and its trace.
 The functions in here that call users' code are traced along with it.
 """
 
+import functools
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import cache
 from typing import Any
 
 import nengo
@@ -17,6 +17,7 @@ from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 
 from nengo_dl.expr.tracing import values
+from nengo_dl.expr.tracing.bytecode import is_library, module_of
 from nengo_dl.expr.tracing.guards import Guards, root_of
 from nengo_dl.expr.tracing.paths import Results
 from nengo_dl.expr.tracing.refusal import Untraceable, refuse
@@ -68,7 +69,7 @@ def identity(op: Any, signals: Mapping[str, Signal]) -> Hashable:
     return id(op.fn if form is SimPyFunc else op.neurons), shapes
 
 
-@cache
+@functools.cache
 def _generator() -> np.random.RandomState:
     """Code that draws from it is refused before it does."""
     return np.random.RandomState(0)
@@ -138,12 +139,14 @@ def _maker(op: Any, arrays: Arrays, signals: Mapping[str, Signal], dt: float) ->
 
 
 def _made_by(roots: Iterable[object], older: Mapping[int, object]) -> dict[int, object]:
-    """The functions, cells, containers and arrays under ``roots`` that are new."""
+    """What is under ``roots`` and not ``older``. Instances count only if any is."""
     found: dict[int, object] = {}
     pending = list(roots)
     while pending:
         if id(thing := pending.pop()) not in older and id(thing) not in found:
             parts = _parts(thing)
+            if parts is None and older and _is_instance(thing):
+                parts = vars(thing).values()
             if parts is not None:
                 found[id(thing)] = thing
                 pending += parts
@@ -157,11 +160,21 @@ def _parts(thing: Any) -> Iterable[object] | None:
         return [thing.cell_contents] if thing != types.CellType() else ()
     if isinstance(thing, np.ndarray):
         return [root_of(thing)]
-    if isinstance(thing, _Signals | nengo.LinearFilter.Step):
+    if isinstance(thing, functools.partial):
+        return thing.func, thing.args, thing.keywords
+    if isinstance(thing, types.MethodType):
+        return [thing.__self__]
+    if isinstance(thing, _Signals):
         return vars(thing).values()
     if type(thing) in (list, tuple, dict):
         return thing.values() if isinstance(thing, dict) else thing
     return None
+
+
+def _is_instance(thing: object) -> bool:
+    made = nengo.LinearFilter.Step | types.SimpleNamespace
+    users = not is_library(module_of(type(thing))) and hasattr(thing, "__dict__")
+    return isinstance(thing, made) or users
 
 
 def _own(step: Any) -> set[int]:

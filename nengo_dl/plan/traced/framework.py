@@ -108,6 +108,7 @@ _REPLACEMENTS: dict[object, Callable[..., Any]] = {
     nengo.LinearFilter.make_step: _make_filter,
     **{getattr(nengo.LinearFilter, n).__call__: _filter for n in _FILTER_STEPS},
 }
+_CHANGING = ("nengo_dl.simulator", "nengo_dl.runtime.", "nengo_dl.storage.")
 _SIGNAL_FIELDS = ("shape", "size", "ndim", "dtype", "name")
 
 
@@ -118,6 +119,8 @@ class Nengo:
         """Our definition of a neuron type's or a filter's method."""
         if not isinstance(function, types.FunctionType):
             return None
+        if module_of(function).startswith(_CHANGING):
+            refuse("reads the simulator, which changes as it runs")
         owner, _, name = function.__qualname__.rpartition(".")
         cls = getattr(sys.modules.get(module_of(function)), owner, None)
         model = models.model_of(cls) if isinstance(cls, type) else None

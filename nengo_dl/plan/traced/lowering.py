@@ -22,7 +22,7 @@ from nengo_dl.expr.tracing.values import FLAG, FLOAT, Given, Literal, Mapped, Va
 from nengo_dl.plan import calls, elementwise, kinds
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.flow import Flow, Unit
-from nengo_dl.plan.traced import slopes
+from nengo_dl.plan.traced import lanes, slopes
 from nengo_dl.plan.traced.ahead import OfTime
 from nengo_dl.plan.traced.framework import DEFINITION
 
@@ -91,6 +91,27 @@ def _or_zero(value: Value) -> Value:
     return values.mapped(elementary.WHERE, FLOAT, finite, value, values.literal(0.0))
 
 
+def _depths(order: Sequence[Value]) -> dict[Value, int]:
+    """How many formulas come before each value, with elements moved between them."""
+    depths: dict[Value, int] = defaultdict(int)
+    users = defaultdict(list)
+
+    def gap(arg: Value, user: Value) -> bool:
+        return isinstance(arg, Mapped) and not isinstance(user, Mapped)
+
+    for value in order:
+        depths[value] = max((depths[x] + gap(x, value) for x in value.args), default=0)
+        for arg in value.args:
+            users[arg].append(value)
+    # Each joins the latest formula that it can, which saves writing it out.
+    for value in reversed(order):
+        if isinstance(value, Mapped) and users[value]:
+            depths[value] = min(
+                depths[user] - gap(value, user) for user in users[value]
+            )
+    return depths
+
+
 class Lowering:
     """
     Lowers the values of one operator, whose groups are called ``name``.
@@ -116,16 +137,13 @@ class Lowering:
             roots = values.rewritten(roots, lambda x: _in_steps(x, circuit.dt))
         else:
             roots = self._computed_ahead(roots)
+        roots = lanes.with_safe_ways(roots)
         order = values.ordered(roots, stop=self._found.__contains__)
         order = [value for value in order if value not in self._found]
-        # A depth counts the times that elements are moved between formulas.
-        depths: dict[Value, int] = defaultdict(int)
+        depths = _depths(order)
         stages: dict[tuple[int, int], list[Value]] = defaultdict(list)
         for value in order:
-            mapped = isinstance(value, Mapped)
-            below = (depths[x] + (isinstance(x, Mapped) > mapped) for x in value.args)
-            depths[value] = depth = max(below, default=0)
-            stages[depth, value.size if mapped else 0].append(value)
+            stages[depths[value], value.size * isinstance(value, Mapped)].append(value)
         stage_of = {value: key for key, some in stages.items() for value in some}
         shared = {x for v in order for x in v.args if stage_of.get(x) != stage_of[v]}
         for (_, size), some in sorted(stages.items()):
@@ -147,7 +165,7 @@ class Lowering:
         for i, value in enumerate(timed):
             swap: Value = values.given(f"ahead {i}", value.size, value.dtype)
             fed[swap] = values.cast(value, FLOAT)
-            if value.dtype != FLAG and may_be_non_finite(value):
+            if value.dtype != FLAG and lanes.may_be_non_finite(value):
                 finite = values.given(f"finite {i}", value.size, FLAG)
                 fed[finite] = values.ufunc(np.isfinite, value, dtype=FLAG)
                 fed[swap], nan = _or_zero(fed[swap]), values.literal(math.nan)
@@ -222,26 +240,6 @@ class Lowering:
         ports = {name: flow.port(size) for name in results}
         flow.add(Unit(kind, inputs, kinds.Population(size, writer.constants)), **ports)
         self._found.update((x, ports[name].value) for name, x in results.items())
-
-
-_BOUNDED = {np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute}
-_BOUNDED |= {np.maximum, np.minimum, np.sin, np.cos, np.tanh, np.arctan, np.arctan2}
-_BOUNDED |= {np.square, np.sign, np.floor, np.ceil, np.rint, np.where, np.asarray}
-
-
-def may_be_non_finite(*roots: Value) -> bool:
-    """Whether ordinary arguments can make one of these infinite or NaN."""
-    return any(map(_is_risky, values.ordered(roots, stop=lambda x: x.dtype == FLAG)))
-
-
-def _is_risky(value: Value) -> bool:
-    if isinstance(value, Literal):
-        return not np.isfinite(value.data).all()
-    if not isinstance(value, Mapped) or value.dtype == FLAG:
-        return isinstance(value, values.LookedUp)
-    if values.is_ufunc(value, np.divide, np.remainder, np.floor_divide):
-        return not (isinstance(value.args[1], Literal) and value.args[1].data.all())
-    return value.function.numpy not in _BOUNDED
 
 
 def is_elementwise(results: Iterable[Value], size: int) -> bool:

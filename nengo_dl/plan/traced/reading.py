@@ -21,13 +21,12 @@ from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.flow import Flow, Port, Unit
 from nengo_dl.plan.learning import Change, Decays, Learning
 from nengo_dl.plan.traced import code as codes
-from nengo_dl.plan.traced import slopes, sums
+from nengo_dl.plan.traced import lanes, slopes, sums
 from nengo_dl.plan.traced.code import INPUT, OUTPUT, STATE, Code
 from nengo_dl.plan.traced.lowering import (
     Lowering,
     Writer,
     is_elementwise,
-    may_be_non_finite,
 )
 from nengo_dl.plan.traced.outer import Outer, as_outer
 from nengo_dl.plan.traced.selection import Tracing
@@ -150,7 +149,7 @@ class TracedReader:
             changes = [Change(next(vectors), next(vectors)) for _ in rule.products]
             changes[0] = replace(changes[0], decay=next(vectors, None))
             learning.keep(op, changes)
-        if form is SimPyFunc and results and may_be_non_finite(results[OUTPUT]):
+        if form is SimPyFunc and results and lanes.may_be_non_finite(results[OUTPUT]):
             self._watch_finite(op.output)
         return None
 

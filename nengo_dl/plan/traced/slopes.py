@@ -7,7 +7,7 @@ import numpy as np
 
 from nengo_dl.expr import Expr, Formula, clip, passes, real, stop_gradient
 from nengo_dl.expr.tracing import values
-from nengo_dl.expr.tracing.elementary import WIDEN, Elementary
+from nengo_dl.expr.tracing.elementary import WHERE, WIDEN, Elementary
 from nengo_dl.expr.tracing.paths import Results
 from nengo_dl.expr.tracing.values import FLAG, FLOAT, Given, Mapped, Value
 from nengo_dl.models import Dynamics
@@ -87,16 +87,36 @@ class _Surrogate:
         spike = old in self.spikes and old not in self.charged
         if spike and not old.function.smooth and flag in self.charged:
             return values.mapped(_ALONG, old.dtype, new, new.args[0])
-        if spike and old.function is WIDEN and flag.dtype == FLAG:
+        if old.function is WIDEN and flag.dtype == FLAG and self.is_firing(flag):
             return values.mapped(_ALONG, old.dtype, new, self.soft(flag))
         if spike and values.is_where(old):
             height = values.ufunc(np.subtract, *new.args[1:])
             sloped = values.ufunc(np.multiply, height, self.soft(flag))
             sloped = values.ufunc(np.add, new.args[2], sloped)
             return values.mapped(_ALONG, old.dtype, new, sloped)
-        if values.is_where(old) and flag in self.spikes and choices[1] in flag.args:
-            if (excess := self.excess(flag)) is not None:
-                return values.mapped(_RESET, old.dtype, new, new.args[2], excess)
+        if values.is_where(old) and self.is_firing(flag):
+            return self.reset(old, new)
+        return new
+
+    def is_firing(self, flag: Value) -> bool:
+        """Whether a flag says that the neurons fire, or that they do not."""
+        negated = values.is_ufunc(flag, np.logical_not)
+        return (flag.args[0] if negated else flag) in self.spikes
+
+    def reset(self, old: Value, new: Value) -> Value:
+        """A choice between a voltage and its reset, which takes the spike's slope."""
+        flag, kept = old.args[0], 2
+        if values.is_ufunc(flag, np.logical_not):
+            flag, kept = flag.args[0], 1
+        parts = flag.args if values.is_ufunc(flag, np.logical_and) else (flag,)
+        for part in parts:
+            sums = (x for x in part.args if values.is_ufunc(x, np.add, np.subtract))
+            compared = {*part.args, *(x.args[0] for x in sums)}
+            if old.args[kept] in compared and (excess := self.excess(part)) is not None:
+                sloped = values.mapped(_RESET, old.dtype, new, new.args[kept], excess)
+                for gate in (other for other in parts if other is not part):
+                    sloped = values.mapped(WHERE, old.dtype, gate, sloped, new)
+                return sloped
         return new
 
 

@@ -6,6 +6,7 @@ import pytest
 from nengo.builder import Builder, Operator, Signal
 from nengo.dists import Choice, Uniform
 from nengo.params import NumberParam
+from nengo.utils.numpy import clip
 
 from nengo_dl.plan import kinds
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
@@ -166,13 +167,37 @@ class Hidden(nengo.synapses.Synapse):
         return step
 
 
+class Stepping(Depressing):
+    """Its step is an object, around a closure that rebinds its state in place."""
+
+    class Step:
+        def __init__(self, inner, size):
+            self._name, self._real = inner, np.zeros(size)
+
+        def __call__(self, t, x):
+            self._real += 0.2 * (self._name(x) - self._real)
+            return clip(self._real, -0.5, 0.5)
+
+    def make_step(self, shape_in, shape_out, dt, rng, state):
+        y = state["y"]
+
+        def integrate(x):
+            nonlocal y
+            y += type(self).RATE * (x - y)
+            return y
+
+        return self.Step(integrate, shape_out)
+
+    RATE = 0.3
+
+
 class Rectifying(nengo.LinearFilter):
     def make_step(self, shape_in, shape_out, dt, rng, state):
         inner = super().make_step(shape_in, shape_out, dt, rng, state)
         return lambda t, x: inner(t, np.maximum(x, 0))
 
 
-SYNAPSES = Depressing(), Shifting(), Hidden(), Rectifying([1], [0.01, 1])
+SYNAPSES = Depressing(), Shifting(), Hidden(), Stepping(), Rectifying([1], [0.01, 1])
 SYNAPSES += Rectifying([1], [1e-5, 0.01, 1]), Rectifying([0.002, 1], [0.01, 1])
 
 

@@ -142,6 +142,7 @@ PURE = [
     *(lorenz, runge_kutta, branches, in_place, winner, loops, normalised, typed),
     *(Arm(), Arm().tip, doubled(lorenz), lambda t, x: SLOWER(t, x)),
     lambda t, x: x,
+    lambda t, x: Arm(x[0]).tip(t, x),
     lambda t, x: (x[0] * x[1], 1.0, t),
     lambda t, x: MATRIX @ x + MATRIX.dot(x**2) - np.dot(x[:3], MATRIX)[1:],
     lambda t, x: np.outer(x[:2], x[2:]).flatten(),
@@ -240,7 +241,7 @@ def test_functions_that_differ_in_their_numbers_run_as_one_group():
 
 
 CALLS, COUNTS, QUEUE = [], np.zeros(1), collections.deque([0.0], maxlen=3)
-TOTAL = 0
+TOTAL, SHARED = 0, np.frombuffer(bytearray(8))
 
 
 def counts_in_a_global(t, x):
@@ -261,6 +262,22 @@ def counts_in_an_attribute(t, x):
 
 def counts_in_a_default(t, x, seen=[]):  # noqa: B006
     seen += [t]
+    return x
+
+
+def _counter():
+    count = 0
+
+    def counts_in_a_cell(t, x):
+        nonlocal count
+        count += 1
+        return x
+
+    return counts_in_a_cell
+
+
+def marks_a_class(t, x, arm=Arm()):  # noqa: B008
+    arm.__class__.last = 1
     return x
 
 
@@ -294,6 +311,9 @@ IMPURE = [
     (counts_in_an_array, 1, "changes COUNTS"),
     (counts_in_an_attribute, 1, "changes OPTIONS.calls"),
     (counts_in_a_default, 1, "changes a default argument"),
+    (_counter(), 2, "changes count"),
+    (marks_a_class, 1, "changes Arm.last"),
+    (lambda t, x: x + SHARED, 0, "memory belongs to something else"),
     (logs_rarely, 2, "changes CALLS"),
     (forgives, 3, "handles an exception"),
     (insists, 2, "can raise ValueError"),

@@ -206,3 +206,12 @@ def test_a_copy_and_a_saved_state_go_on_as_the_original(tmp_path):
     for probe, copied in zip(sim.model.probes, copy.model.probes, strict=True):
         np.testing.assert_array_equal(other.data[probe], sim.data[probe][20:])
         np.testing.assert_array_equal(copy.data[copied], sim.data[probe])
+
+
+def test_a_node_that_reads_the_simulator_sees_it_move():
+    def scenario(start):
+        sim = None
+        sim = start(through(lambda t, x: x * sim.n_steps if sim else x))
+        sim.run_steps(30)
+
+    in_both(scenario)
