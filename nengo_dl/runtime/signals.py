@@ -29,6 +29,9 @@ Home = Span | FilterState | Parameter | Input | None
 class FoldedSignalError(ValidationError, KeyError):
     """A signal of which the simulator keeps no value."""
 
+    def __str__(self) -> str:
+        return f"{_ARGUMENT}: {self.args[0]}"  # KeyError would put it in quotes.
+
 
 @dataclass
 class _Loan:

@@ -182,7 +182,9 @@ def test_setting_slow_state_drops_what_rounding_had_left_over():
 def test_a_folded_signal_says_what_to_probe():
     net = network()
     with nengo_dl.Simulator(net) as sim:
-        with pytest.raises(KeyError, match=r'nengo.Probe\(.*, "input"\)'):
+        with pytest.raises(
+            KeyError, match=r'signals: Signal.*nengo.Probe\(.*, "input"\)'
+        ):
             sim.signals[sim.model.sig[net.ens.neurons]["in"]]
 
 
