@@ -35,7 +35,7 @@ from nengo_dl.training import replicas
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
-    from typing import TypeVar
+    from typing import TypeAlias, TypeVar
 
     import keras
     from numpy.typing import ArrayLike, DTypeLike
@@ -47,11 +47,13 @@ if TYPE_CHECKING:
 
     T = TypeVar("T")
     #: One value, or one for each input node or probe: in order, or by object or name.
-    Each = T | Sequence[T] | Mapping[nengo.Node | nengo.Probe | str, T] | None
-    Arrays = Each[ArrayLike]
-    Data = Arrays | keras.utils.PyDataset | Iterable[object]
-    Measure = str | Callable[..., object]
-    Trainable = nengo.Ensemble | nengo.ensemble.Neurons | nengo.Connection
+    Each: TypeAlias = (
+        T | Sequence[T] | Mapping[nengo.Node | nengo.Probe | str, T] | None
+    )
+    Arrays: TypeAlias = Each[ArrayLike]
+    Data: TypeAlias = Arrays | keras.utils.PyDataset | Iterable[object]
+    Measure: TypeAlias = str | Callable[..., object]
+    Trainable: TypeAlias = nengo.Ensemble | nengo.ensemble.Neurons | nengo.Connection
 
 __all__ = ["SimulationData", "Simulator"]
 

@@ -14,6 +14,7 @@ from nengo_dl.benchmarks import (
     simulation,
     spike_trains,
     spiking,
+    stepping,
     sweep,
 )
 from nengo_dl.benchmarks.irregular import NETWORKS
@@ -92,6 +93,27 @@ SECTIONS = {
         ("explain",),
         simulation.beside_explain,
         ("us: warm microseconds a step. ratio: explained_us over that.",),
+    ),
+    "step": Section(
+        "One call of step(), with each neuron type",
+        ("single_steps",),
+        stepping.single_steps,
+        (
+            "us: warm microseconds a call. trained_us: the same after fit and predict.",
+            "speedup: Nengo's time over the longer. ratio: after over before.",
+        ),
+    ),
+    "python": Section(
+        "Code that stays in Python, beside nengo.Simulator(optimize=False)",
+        tuple(stepping.IN_PYTHON),
+        stepping.runs,
+        ("us: warm microseconds a step.",),
+    ),
+    "noise": Section(
+        "Networks with noise processes",
+        tuple(stepping.NOISY),
+        stepping.runs,
+        ("us: warm microseconds a step.",),
     ),
     "batched": Section(
         "Batched jobs, beside TensorFlow written by hand",

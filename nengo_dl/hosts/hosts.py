@@ -14,10 +14,10 @@ from nengo_dl.hosts import calls, processes
 from nengo_dl.hosts.calls import BoundCall
 from nengo_dl.hosts.copies import Copies
 from nengo_dl.hosts.costs import Costs
+from nengo_dl.hosts.emitters import Emitter, Halt, Pump
 from nengo_dl.hosts.journal import Journal
 from nengo_dl.hosts.position import Position
 from nengo_dl.hosts.roster import Roster
-from nengo_dl.hosts.streams import Halt, Pump, Stream
 from nengo_dl.plan import kinds
 from nengo_dl.plan.circuit import Input
 from nengo_dl.plan.plan import Group, Plan
@@ -53,7 +53,7 @@ class Hosts:
         self._lock = threading.RLock()
         self._error: BaseException | None = None
         self._copies: dict[int, Copies] = {}
-        self._streams: dict[tuple[Operator, int], Stream] = {}
+        self._emitters: dict[tuple[Operator, int], Emitter] = {}
         self._drawn: list[tuple[Pump, int]] | None = None
         self.reset(seed)
 
@@ -64,7 +64,7 @@ class Hosts:
 
     def reset(self, seed: int) -> None:
         """Start every process again."""
-        self.seed, self._copies, self._streams = seed, {}, {}
+        self.seed, self._copies, self._emitters = seed, {}, {}
         self.journal.answers.clear()
         self.changes += 1
         self.row(0)  # As in Nengo, a process with bad settings fails at once.
@@ -73,7 +73,7 @@ class Hosts:
         """Serve another plan of the circuit, and start only what is new to Python."""
         self.roster, self.changes = Roster(plan), self.changes + 1
         self._ahead = plan.tracing.ahead
-        self._streams = {key: s for key, s in self._streams.items() if not s.pure}
+        self._emitters = {key: s for key, s in self._emitters.items() if not s.pure}
         for copies in self._copies.values():
             copies.adopt(self.roster.locked)
 
@@ -91,17 +91,17 @@ class Hosts:
     def forget(self) -> None:
         """Drop what was kept at a fault, since the run will not go on from there."""
         self.journal.answers.clear()
-        for stream in self._streams.values():
-            stream.kept = stream.kept[:0]
+        for emitter in self._emitters.values():
+            emitter.kept = emitter.kept[:0]
 
     def position(self) -> Position:
         """How far the processes have come."""
         return {
             "copies": {row: copies.position() for row, copies in self._copies.items()},
             "kept": {
-                key: (stream.first, stream.kept)
-                for key, stream in self._streams.items()
-                if len(stream.kept)
+                key: (emitter.first, emitter.kept)
+                for key, emitter in self._emitters.items()
+                if len(emitter.kept)
             },
             "replay": dict(self.journal.answers),
             "levels": {source.name: level for source, level in self.levels.items()},
@@ -112,11 +112,11 @@ class Hosts:
         self.forget()
         for row in self._copies.keys() - position["copies"].keys():
             del self._copies[row]
-        self._streams, self.changes = {}, self.changes + 1
+        self._emitters, self.changes = {}, self.changes + 1
         for row, reached in position["copies"].items():
             self.row(row).seek(reached)
         for (op, row), (first, values) in position["kept"].items():
-            self._stream(op, row).keep(first, values)
+            self._emitter(op, row).keep(first, values)
         self.journal.answers.update(position["replay"])
         levels, inputs = position.get("levels", {}), self.circuit.inputs
         self.set_levels({s: levels[s.name] for s in inputs if s.name in levels})
@@ -143,21 +143,21 @@ class Hosts:
             for signal in running.prepared
         }
 
-    def _stream(self, op: Operator, row: int) -> Stream:
-        if (op, row) not in self._streams:
+    def _emitter(self, op: Operator, row: int) -> Emitter:
+        if (op, row) not in self._emitters:
             if op in self._muted:
-                stream = Stream(op, lambda t: 0.0, lambda first, n: np.zeros((n, 1)))
+                emitter = Emitter(op, lambda t: 0.0, lambda first, n: np.zeros((n, 1)))
             elif op in self._ahead:
                 call = op.fn if isinstance(op, SimPyFunc) else self.row(row)[op].step
-                stream = Stream(op, call, self._ahead[op], pure=True)
+                emitter = Emitter(op, call, self._ahead[op], pure=True)
             elif isinstance(op, SimPyFunc):
-                stream = Stream(op, op.fn)
+                emitter = Emitter(op, op.fn)
             else:
                 running = self.row(row)[op]
                 bulk = processes.in_bulk(op, running, self.circuit.dt)
-                stream = Stream(op, running.step, bulk)
-            self._streams[op, row] = stream
-        return self._streams[op, row]
+                emitter = Emitter(op, running.step, bulk)
+            self._emitters[op, row] = emitter
+        return self._emitters[op, row]
 
     def _copied(self, op: Operator) -> bool:
         shared = isinstance(op, SimPyFunc) or op in self._ahead
@@ -168,8 +168,10 @@ class Hosts:
         targets = []
         for op in self.roster.in_order(arrays):
             rows = range(first_row, first_row + len(arrays[op]))
-            streams = [self._stream(op, r) for r in (rows if self._copied(op) else [0])]
-            targets.append((streams, arrays[op]))
+            emitters = [
+                self._emitter(op, r) for r in (rows if self._copied(op) else [0])
+            ]
+            targets.append((emitters, arrays[op]))
         return Pump(targets, self.circuit.dt, self.halt, self.costs)
 
     def level(self, source: Input) -> np.ndarray:
@@ -345,7 +347,8 @@ class Hosts:
     @contextlib.contextmanager
     def undoable(self) -> Iterator[None]:
         """If this block raises, its steps will get the same values, uncalled."""
-        self._drawn = drawn = []
+        drawn: list[tuple[Pump, int]] = []
+        self._drawn = drawn
         try:
             yield
         except BaseException:

@@ -16,7 +16,7 @@ from nengo.builder.processes import SimProcess
 from nengo_dl._support.checks import is_finite
 from nengo_dl.hosts import noise_kernels
 from nengo_dl.hosts.copies import Running
-from nengo_dl.hosts.streams import Bulk
+from nengo_dl.hosts.emitters import Bulk
 from nengo_dl.processes import PoissonInput, Trains
 
 OfTimes = Callable[[np.ndarray], np.ndarray]

@@ -29,7 +29,7 @@ class Halt:
 
 
 @dataclass(eq=False)
-class Stream:
+class Emitter:
     """
     A node's function, or one copy of a process with no input.
 
@@ -61,13 +61,13 @@ class Stream:
 
 
 class _Outlet:
-    """Where a stream's values go: (steps, size), or (steps, batch, size) if shared."""
+    """Where an emitter writes: (steps, size), or (steps, batch, size) if shared."""
 
-    def __init__(self, stream: Stream, rows: np.ndarray, copies: int) -> None:
-        self.stream, self.function, self.rows = stream, stream.function, rows
+    def __init__(self, emitter: Emitter, rows: np.ndarray, copies: int) -> None:
+        self.emitter, self.function, self.rows = emitter, emitter.function, rows
         self.copies = copies
-        silent = stream.operator.output is None
-        self.put = None if silent else faults.putter(stream.operator, rows.dtype)
+        silent = emitter.operator.output is None
+        self.put = None if silent else faults.putter(emitter.operator, rows.dtype)
         #: The last step that has its value.
         self.until = 0
 
@@ -83,7 +83,7 @@ class _Outlet:
 
 class Pump:
     """
-    Fills (batch, steps, size) arrays, each from one stream or one per batch element.
+    Fills (batch, steps, size) arrays, each from one emitter or one per batch element.
 
     Every function sees one step before any sees the next, as in Nengo, since they may
     share something, such as NumPy's global generator. ``reached`` is the last step
@@ -92,18 +92,18 @@ class Pump:
 
     def __init__(
         self,
-        targets: Sequence[tuple[Sequence[Stream], np.ndarray]],
+        targets: Sequence[tuple[Sequence[Emitter], np.ndarray]],
         dt: float,
         halt: Halt,
         costs: Costs,
     ) -> None:
         self._dt, self._halt, self._costs = dt, halt, costs
         self._outlets: list[_Outlet] = []
-        for streams, array in targets:
-            views = array if len(streams) == len(array) else [array.swapaxes(0, 1)]
-            self._outlets += map(_Outlet, streams, views, repeat(len(streams)))
+        for emitters, array in targets:
+            views = array if len(emitters) == len(array) else [array.swapaxes(0, 1)]
+            self._outlets += map(_Outlet, emitters, views, repeat(len(emitters)))
         #: Whether it calls code that may notice being ahead of the network.
-        self.opaque = any(outlet.stream.bulk is None for outlet in self._outlets)
+        self.opaque = any(outlet.emitter.bulk is None for outlet in self._outlets)
         self.reached = 0
 
     def fill(self, first: int, row: int, n_steps: int) -> None:
@@ -113,8 +113,8 @@ class Pump:
         for outlet in self._outlets:
             outlet.until = first - 1
         for outlet in self._outlets:
-            stream = outlet.stream
-            if len(stream.kept) or stream.bulk is not None:
+            emitter = outlet.emitter
+            if len(emitter.kept) or emitter.bulk is not None:
                 self._fill_at_once(outlet, row, n_steps)
             if outlet.until < end - 1:
                 called.append(outlet)
@@ -137,31 +137,31 @@ class Pump:
                 return
 
     def _fill_at_once(self, outlet: _Outlet, row: int, n_steps: int) -> None:
-        stream, first = outlet.stream, outlet.until + 1
-        if len(stream.kept):
-            outlet.add(row, stream.take_kept(first, n_steps))
+        emitter, first = outlet.emitter, outlet.until + 1
+        if len(emitter.kept):
+            outlet.add(row, emitter.take_kept(first, n_steps))
         done, began = outlet.until + 1 - first, time.perf_counter()
-        if stream.bulk is None or done == n_steps:
+        if emitter.bulk is None or done == n_steps:
             return
-        if (values := stream.bulk(first + done, n_steps - done)) is not None:
+        if (values := emitter.bulk(first + done, n_steps - done)) is not None:
             dtype = outlet.rows.dtype
             if isinstance(values, coo_array) and not is_finite(values.data, dtype):
                 values = values.toarray()
             if isinstance(values, np.ndarray) and not is_finite(values, dtype):
                 bad = next(i for i, v in enumerate(values) if not is_finite(v, dtype))
                 t = (first + done + bad) * self._dt
-                raise faults.non_finite(stream.operator, t, values[bad], dtype)
+                raise faults.non_finite(emitter.operator, t, values[bad], dtype)
             outlet.add(row + done, values)
             self._charge(outlet, began, n_steps - done)
 
     def _charge(self, outlet: _Outlet, began: float, n_steps: int) -> None:
         each = (time.perf_counter() - began) / n_steps
-        self._costs.note(outlet.stream.operator, outlet.copies * each)
+        self._costs.note(outlet.emitter.operator, outlet.copies * each)
 
     def give_back(self, first: int, row: int) -> None:
-        """Have the streams keep the steps from ``first`` on, which is in ``row``."""
+        """Have the emitters keep the steps from ``first`` on, which is in ``row``."""
         for outlet in self._outlets:
             if outlet.until >= first:
                 rows = outlet.rows[row : row + outlet.until + 1 - first]
-                outlet.stream.keep(first, rows if rows.ndim == 2 else rows[:, 0])
+                outlet.emitter.keep(first, rows if rows.ndim == 2 else rows[:, 0])
                 outlet.until = first - 1
