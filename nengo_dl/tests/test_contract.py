@@ -95,7 +95,7 @@ def batched(family, engine, dtype):
 @once
 def predicted(family):
     net, source, probes = network(family)
-    with simulator(net, dtype="float64", minibatch_size=BATCH) as sim:
+    with simulator(net, dtype="float64", minibatch_size=BATCH, engine="graph") as sim:
         return by_case(probes, sim.predict({source: INPUTS}, verbose=0))
 
 
