@@ -1,11 +1,12 @@
 """Neuron types that NIR expresses exactly. They also run in ``nengo.Simulator``."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from nengo.dists import Choice
+from nengo.dists import Choice, Distribution
 from nengo.exceptions import ValidationError
 from nengo.params import NdarrayParam, NumberParam
+from numpy.typing import ArrayLike
 
 from nengo_dl.expr import Formula
 from nengo_dl.expr.numpy import evaluate
@@ -13,6 +14,8 @@ from nengo_dl.models import Defined, nir
 from nengo_dl.models.definition import Constants
 
 __all__ = ["NirIF", "NirLIF"]
+
+InitialState = Mapping[str, ArrayLike | Distribution] | None
 
 
 class _WholeSteps(Defined):
@@ -25,7 +28,9 @@ class _WholeSteps(Defined):
     amplitude = NumberParam("amplitude", low=0, low_open=True)
     dt = NumberParam("dt", low=0, low_open=True)
 
-    def __init__(self, amplitude: float, dt: float, initial_state: Any) -> None:
+    def __init__(
+        self, amplitude: float, dt: float, initial_state: InitialState
+    ) -> None:
         super().__init__(initial_state)
         self.amplitude = amplitude
         self.dt = dt
@@ -34,11 +39,13 @@ class _WholeSteps(Defined):
         """The seconds from reset to threshold, before rounding; infinite if silent."""
         raise NotImplementedError
 
-    def _current(self, period: Any) -> np.ndarray:
+    def _current(self, period: ArrayLike) -> np.ndarray:
         """The inverse of ``_period``."""
         raise NotImplementedError
 
-    def gain_bias(self, max_rates: Any, intercepts: Any) -> tuple[Any, Any]:
+    def gain_bias(
+        self, max_rates: ArrayLike, intercepts: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The gains and biases for these tuning curves, to within one step's period."""
         max_rates = np.array(max_rates, dtype=float, ndmin=1)
         intercepts = np.array(intercepts, dtype=float, ndmin=1)
@@ -54,7 +61,9 @@ class _WholeSteps(Defined):
         gain = (top - threshold) / (1 - intercepts)
         return gain, threshold - gain * intercepts
 
-    def max_rates_intercepts(self, gain: Any, bias: Any) -> tuple[Any, Any]:
+    def max_rates_intercepts(
+        self, gain: np.ndarray, bias: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The inverse of ``gain_bias``."""
         with np.errstate(divide="ignore", invalid="ignore"):
             intercepts = (self._current(np.inf) - bias) / gain
@@ -70,14 +79,17 @@ class NirIF(_WholeSteps, model=nir.IF):
     """
 
     def __init__(
-        self, amplitude: float = 1, dt: float = 0.001, initial_state: Any = None
+        self,
+        amplitude: float = 1,
+        dt: float = 0.001,
+        initial_state: InitialState = None,
     ) -> None:
         super().__init__(amplitude, dt, initial_state)
 
     def _period(self, J: np.ndarray) -> np.ndarray:
         return np.divide(1.0, J, out=np.full(J.shape, np.inf), where=J > 0)
 
-    def _current(self, period: Any) -> np.ndarray:
+    def _current(self, period: ArrayLike) -> np.ndarray:
         return 1 / np.asarray(period)
 
 
@@ -104,17 +116,17 @@ class NirLIF(_WholeSteps, model=nir.LIF):
 
     def __init__(
         self,
-        tau_rc: Any = 0.02,
+        tau_rc: ArrayLike = 0.02,
         amplitude: float = 1,
         dt: float = 0.001,
-        initial_state: Any = None,
+        initial_state: InitialState = None,
     ) -> None:
         super().__init__(amplitude, dt, initial_state)
         self.tau_rc = tau_rc
         if self.tau_rc.ndim > 1 or not np.all(self.tau_rc >= dt * (1 - 1e-6)):
             raise ValidationError(
                 f"expected a number, or one per neuron, of at least dt={dt}, got "
-                f"{tau_rc}. Below that an Euler step overshoots: use a smaller dt.",
+                f"{self.tau_rc}. Below it an Euler step overshoots: use a smaller dt.",
                 attr="tau_rc",
                 obj=self,
             )
@@ -133,5 +145,5 @@ class NirLIF(_WholeSteps, model=nir.LIF):
         inverse = np.divide(1.0, J - 1, out=np.full(J.shape, np.inf), where=J > 1)
         return self._tau * np.log1p(inverse)
 
-    def _current(self, period: Any) -> np.ndarray:
-        return -1 / np.expm1(-period / self._tau)
+    def _current(self, period: ArrayLike) -> np.ndarray:
+        return -1 / np.expm1(-np.asarray(period) / self._tau)

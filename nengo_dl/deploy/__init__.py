@@ -13,7 +13,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from nengo.exceptions import ValidationError
 
@@ -45,7 +44,7 @@ _BY_SUFFIX = {
 _HOMES = {"check_loihi": "loihi", "cost_report": "cost", "from_nir": "nir"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> Callable:
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

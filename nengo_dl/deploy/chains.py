@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,7 @@ from nengo_dl.deploy.convolutions import (
     with_kernel,
 )
 
-LinearPart = sparse.csr_matrix | AnyConvolution
+LinearPart: TypeAlias = sparse.csr_matrix | AnyConvolution
 Chain = tuple[LinearPart, ...]
 
 

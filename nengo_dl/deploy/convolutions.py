@@ -1,13 +1,14 @@
 """The geometry of Nengo's convolutions: where each weight meets each value."""
 
 import math
+from typing import TypeAlias
 
 import nengo
 import numpy as np
 from nengo.transforms import ChannelShape
 from scipy import sparse
 
-AnyConvolution = nengo.Convolution | nengo.ConvolutionTranspose
+AnyConvolution: TypeAlias = nengo.Convolution | nengo.ConvolutionTranspose
 
 
 def with_kernel(conv: AnyConvolution, kernel: np.ndarray) -> AnyConvolution:

@@ -7,8 +7,8 @@ from nengo_dl._support.checks import not_negative
 from nengo_dl.deploy import chains, convolutions, trial
 from nengo_dl.deploy.target import Sample
 from nengo_dl.deploy.wiring import (
-    End,
     Link,
+    LinkEnd,
     Wiring,
     has_neurons,
     is_constant,
@@ -16,6 +16,7 @@ from nengo_dl.deploy.wiring import (
     passes_through,
     read_wiring,
 )
+from nengo_dl.runtime.aside import Aside
 from nengo_dl.runtime.feeds import check_inputs
 from nengo_dl.runtime.ports import choose_inputs
 from nengo_dl.runtime.simulation import Simulation
@@ -92,23 +93,24 @@ def cost_report(
     )
 
 
-def _fires(unit: End) -> bool:
+def _fires(unit: LinkEnd) -> bool:
     return has_neurons(unit) and unit.neuron_type.spiking
 
 
 def _count(
     simulation: Simulation,
     wiring: Wiring,
-    units: list[End],
-    data: trial.Data,
-    shape: trial.Extent,
+    units: list[LinkEnd],
+    data: trial.InputArrays,
+    shape: trial.RunShape,
 ) -> list[np.ndarray]:
     """For each element of each unit, its spikes, or else its values that are not 0."""
     own = [unit for unit in units if unit not in wiring.relays]
     originals = [wiring.originals[u.neurons if has_neurons(u) else u] for u in own]
     signals = [simulation.model.sig[obj]["out"] for obj in originals]
     events = [np.zeros(signal.size) for signal in signals]
-    for _, _, values in trial.pieces(simulation, signals, data, shape):
+    aside = Aside(simulation, signals, trial.batch_for(simulation, shape[0]))
+    for _, _, values in aside.pieces(data, *shape):
         for unit, total, value in zip(own, events, values, strict=True):
             if _fires(unit):
                 amplitude = getattr(unit.neuron_type, "amplitude", 1)
@@ -121,7 +123,7 @@ def _count(
     return [counted[u] if u in counted else np.full(u.size_out, always) for u in units]
 
 
-def _links_from(wiring: Wiring, unit: End) -> list[Link]:
+def _links_from(wiring: Wiring, unit: LinkEnd) -> list[Link]:
     """Those that do the network's work: watching a layer is free, however often."""
     links, watched = [], {unit: None}
     for link in wiring.out_of(unit):
@@ -154,7 +156,7 @@ def _fan_out(link: Link) -> np.ndarray | int:
 
 
 def _tally(
-    wiring: Wiring, unit: End, events: np.ndarray, n_steps: int
+    wiring: Wiring, unit: LinkEnd, events: np.ndarray, n_steps: int
 ) -> tuple[int | None, float | None, float, int, float]:
     """Neurons, spikes, synaptic operations, neuron updates and multiplies."""
     sent = float(sum(np.sum(events * _fan_out(k)) for k in _links_from(wiring, unit)))

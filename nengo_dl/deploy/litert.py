@@ -8,10 +8,10 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl._support.extras import install_command, installed
 from nengo_dl.deploy import saved_model
-from nengo_dl.deploy.stream import Stream, axis, fixed_axis
+from nengo_dl.deploy.stream import StreamingStep, axis, fixed_axis
 from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import check_names, converting, require_tensorflow, traced
-from nengo_dl.deploy.verify import Arrays, Verifier
+from nengo_dl.deploy.verify import NamedArrays, Verifier
 from nengo_dl.runtime.simulation import Simulation
 
 
@@ -37,7 +37,7 @@ def export(
             attr="Simulator.dtype",
         )
     batch, n_steps = fixed_axis(batch_size, "batch_size"), axis(n_steps, "n_steps")
-    stream = Stream(simulation, inputs, outputs)
+    stream = StreamingStep(simulation, inputs, outputs)
     check_names(stream)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     function = traced(stream, stream.frozen(n_steps), stream.specs(batch, n_steps))
@@ -53,7 +53,7 @@ def export(
     with converting("LiteRT"):
         runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
 
-        def run(arrays: Arrays) -> Arrays:
+        def run(arrays: NamedArrays) -> NamedArrays:
             return {name: np.array(value) for name, value in runner(**arrays).items()}
 
         return verifier.check("LiteRT", run)

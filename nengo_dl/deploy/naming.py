@@ -7,6 +7,7 @@ from nengo.builder import Operator
 from nengo.exceptions import SimulationError
 
 from nengo_dl._support.messages import listing
+from nengo_dl.deploy.softmax import softmax_width
 from nengo_dl.plan import kinds, names
 from nengo_dl.plan.circuit import Circuit, Input, Parameter
 from nengo_dl.plan.plan import Group
@@ -54,8 +55,10 @@ def describe_group(simulation: Simulation, group: Group) -> list[str]:
     return list(dict.fromkeys(named)) or ["this network"]
 
 
-def refuse_python(simulation: Simulation, fed: Collection[Input]) -> None:
-    """Raise if the network needs Python, other than for the inputs that are ``fed``."""
+def refuse_python(
+    simulation: Simulation, fed: Collection[Input], softmax: bool = False
+) -> None:
+    """Raise if Python is needed, but for inputs that are ``fed`` or a softmax."""
     circuit = simulation.circuit
     sources = {node.operator for node in circuit.inputs}
     problems = [
@@ -68,7 +71,7 @@ def refuse_python(simulation: Simulation, fed: Collection[Input]) -> None:
         for group in simulation.plan.groups
         if isinstance(group.kind, kinds.Host | kinds.Noise)
         for operator in group.members
-        if operator not in sources
+        if operator not in sources and not (softmax and softmax_width(operator))
     ]
     if problems:
         listed = listing(problems, 5, separator="; ")

@@ -1,14 +1,19 @@
 """The streaming step in ONNX."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nengo_dl._support.extras import install_command, installed, require
-from nengo_dl.deploy.stream import Stream, axis
+from nengo_dl.deploy.stream import StreamingStep, axis
 from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
-from nengo_dl.deploy.verify import Arrays, Verifier
+from nengo_dl.deploy.verify import NamedArrays, Verifier
+from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.simulation import Simulation
+
+if TYPE_CHECKING:
+    from onnx import GraphProto
+    from tf2onnx.graph import Graph, Node
 
 # The first with the bit operations that random spikes use.
 _OPSET = 18
@@ -29,14 +34,14 @@ def export(
     require_tensorflow("to ONNX")
     tf2onnx = require("tf2onnx", "onnx")
     batch, n_steps = axis(batch_size, "batch_size"), axis(n_steps, "n_steps")
-    stream = Stream(simulation, inputs, outputs)
+    stream = StreamingStep(simulation, inputs, outputs)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     specs = stream.specs(batch, n_steps)
     # Graph nodes cannot have every name that a label can, so names are put in last.
     step = stream.frozen(n_steps)
     names: list[str] = []
 
-    def body(given: dict[str, Any]) -> dict[str, Any]:
+    def body(given: Values) -> Values:
         results = step(given)
         names[:] = results
         return {f"sim_output_{i}": value for i, value in enumerate(results.values())}
@@ -44,7 +49,10 @@ def export(
     function = traced(stream, body, specs, named=False)
     with converting("ONNX"):
         model, _ = tf2onnx.convert.from_function(
-            function, function.input_signature, opset=_OPSET
+            function,
+            function.input_signature,
+            opset=_OPSET,
+            custom_rewriter=[_keep_choices],
         )
         renamed = {f"sim_input_{i}": name for i, name in enumerate(specs)}
         renamed |= {f"sim_output_{i}": name for i, name in enumerate(names)}
@@ -62,13 +70,27 @@ def export(
     with converting("ONNX Runtime"):
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
-        def run(arrays: Arrays) -> Arrays:
+        def run(arrays: NamedArrays) -> NamedArrays:
             return dict(zip(names, session.run(names, arrays), strict=True))
 
         return verifier.check("ONNX Runtime", run)
 
 
-def _rename(graph: Any, names: dict[str, str]) -> None:
+def _keep_choices(graph: "Graph", nodes: list["Node"]) -> list["Node"]:
+    """tf2onnx would multiply by a ``where``'s flags, and so keep a discarded NaN."""
+    from onnx import TensorProto
+
+    reals = TensorProto.FLOAT, TensorProto.DOUBLE
+    for node in nodes:
+        if (
+            node.type in ("Select", "SelectV2")
+            and graph.get_dtype(node.output[0]) in reals
+        ):
+            node.set_attr("handles_nan", True)
+    return nodes
+
+
+def _rename(graph: "GraphProto", names: dict[str, str]) -> None:
     for value in (*graph.input, *graph.output, *graph.value_info):
         value.name = names.get(value.name, value.name)
     for node in graph.node:

@@ -1,18 +1,22 @@
 """TensorFlow's SavedModel, with signatures to run, to stream and to train."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
+import keras
 import numpy as np
 
-from nengo_dl.deploy.stream import Stream
+from nengo_dl.deploy.stream import StreamingStep
 from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import check_names, require_tensorflow, traced
 from nengo_dl.deploy.train_step import Minibatch, TrainStep
-from nengo_dl.deploy.verify import Arrays, Runtime, Verifier
-from nengo_dl.engines.graph.backends import Values
+from nengo_dl.deploy.verify import NamedArrays, Runtime, Verifier
+from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.runtime.simulation import Simulation
+
+if TYPE_CHECKING:
+    from tensorflow.types.experimental import PolymorphicFunction
 
 
 def export(
@@ -30,12 +34,12 @@ def export(
     import tensorflow as tf
 
     step = None if train is None else TrainStep(simulation, train, inputs, outputs)
-    stream = step.stream if step else Stream(simulation, inputs, outputs)
+    stream = step.stream if step else StreamingStep(simulation, inputs, outputs)
     check_names(stream, probes_too=step is not None)
     verifier = Verifier.of(stream, None, None, sample, tolerance)
 
     @tf.function(jit_compile=stream.graph.compile_outside or None, autograph=False)
-    def advance(names: list[str], tensors: list[Any]) -> Values:
+    def advance(names: list[str], tensors: list[Tensor]) -> Values:
         given = dict(zip(names, tensors, strict=True))
         return stream.advance(stream.graph.pack(), given, None)
 
@@ -56,7 +60,7 @@ def export(
     if step is None:
         return check
 
-    def train_once(arrays: Arrays) -> list[np.ndarray]:
+    def train_once(arrays: NamedArrays) -> list[np.ndarray]:
         run["train"](arrays)
         return [variable.numpy() for variable in loaded.variables]
 
@@ -67,7 +71,9 @@ def export(
 
 
 def write(
-    path: Path, signatures: dict[str, Any], variables: Sequence[Any] = ()
+    path: Path,
+    signatures: dict[str, "PolymorphicFunction"],
+    variables: Sequence[keras.Variable] = (),
 ) -> None:
     """Save functions. Keras' ``variables`` come first among those of the result."""
     import tensorflow as tf
@@ -81,10 +87,10 @@ def write(
     tf.saved_model.save(root, str(path), concrete, options)
 
 
-def _runtime(function: Any) -> Runtime:
+def _runtime(function: Callable[..., Values]) -> Runtime:
     import tensorflow as tf
 
-    def run(arrays: Arrays) -> Arrays:
+    def run(arrays: NamedArrays) -> NamedArrays:
         tensors = {name: tf.constant(array) for name, array in arrays.items()}
         return {name: value.numpy() for name, value in function(**tensors).items()}
 

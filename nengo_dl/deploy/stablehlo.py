@@ -6,9 +6,8 @@ with JSON that names them.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -16,12 +15,12 @@ from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.extras import install_command, installed
-from nengo_dl.deploy.stream import COUNT, NEXT, Spec, Stream, fixed_axis
+from nengo_dl.deploy.stream import COUNT, NEXT, Spec, StreamingStep, fixed_axis
 from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.tracing import converting, require_tensorflow, traced
 from nengo_dl.deploy.train_step import LOSS, Minibatch, TrainStep
-from nengo_dl.deploy.verify import Arrays, Runtime, Verifier, checked_tolerance
-from nengo_dl.engines.graph.backends import Values
+from nengo_dl.deploy.verify import NamedArrays, Runtime, Verifier, checked_tolerance
+from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.runtime.simulation import Simulation
 
 FORMAT = "nengo_dl.stablehlo"
@@ -53,12 +52,12 @@ def export(
         return _training(TrainStep(simulation, train, inputs, outputs), path, tolerance)
     batch = fixed_axis(1 if batch_size is None else batch_size, "batch_size")
     n_steps = fixed_axis(1 if n_steps is None else n_steps, "n_steps")
-    stream = Stream(simulation, inputs, outputs)
+    stream = StreamingStep(simulation, inputs, outputs)
     verifier = Verifier.of(stream, batch, n_steps, sample, tolerance)
     specs, step = stream.specs(batch, n_steps), stream.frozen(n_steps)
     names = [*stream.probes, *(NEXT + name for name in stream.state_specs(batch))]
 
-    def body(given: Values) -> Any:
+    def body(given: Values) -> list[Tensor]:
         results = step(given)
         return [results[name] for name in names]
 
@@ -76,7 +75,7 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
         f"sim_variable_{i}": Spec(v.shape, v.dtype.name) for i, v in enumerate(start)
     }
 
-    def body(given: Values) -> Any:
+    def body(given: Values) -> list[Tensor]:
         # XLA makes an argument of each variable, in order of first use, and a result
         # of each that is assigned. Assigning them all first fixes both orders.
         for variable, value in zip(step.variables, start, strict=True):
@@ -98,7 +97,7 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
     with converting("IREE"):
         run = _load(path)
 
-        def train_once(arrays: Arrays) -> list[np.ndarray]:
+        def train_once(arrays: NamedArrays) -> list[np.ndarray]:
             results = run(arrays | state)
             state.update({name: results[NEXT + name] for name in state})
             return list(state.values())[1:]
@@ -109,16 +108,16 @@ def _training(step: TrainStep, path: Path, tolerance: float) -> Check:
 
 
 def _lower(
-    stream: Stream,
-    body: Callable[[Values], Any],
+    stream: StreamingStep,
+    body: Callable[[Values], list[Tensor]],
     specs: dict[str, Spec],
-    variables: Any = (),
+    variables: Sequence[keras.Variable] = (),
 ) -> str:
     zeros = [spec.zeros() for spec in specs.values()]
     if keras.backend.backend() == "jax":
         import jax
 
-        def call(*tensors: Any) -> Any:
+        def call(*tensors: Tensor) -> list[Tensor]:
             return body(dict(zip(specs, tensors, strict=True)))
 
         return jax.jit(call, keep_unused=True).lower(*zeros).as_text()
@@ -133,7 +132,7 @@ def _lower(
             "weight, which StableHLO cannot hold. Make it one, or a constant."
         )
 
-    def main(*tensors: Any) -> Any:
+    def main(*tensors: Tensor) -> list[Tensor]:
         # Tensors from outside would become arguments, so they are made constants.
         inner.set_external_captures(
             [t if t.dtype == tf.resource else tf.constant(t.numpy()) for t in captured]
@@ -149,7 +148,7 @@ def _lower(
 
 
 def _write(
-    path: Path, text: str, specs: dict[str, Spec], outputs: list[str], **extra: Any
+    path: Path, text: str, specs: dict[str, Spec], outputs: list[str], **extra: object
 ) -> None:
     inputs = [{"name": n, "shape": s.shape, "dtype": s.dtype} for n, s in specs.items()]
     header = {
@@ -181,7 +180,7 @@ def _load(path: Path) -> Runtime:
     )
     module = runtime.load_vm_flatbuffer(binary, driver="local-sync")
 
-    def run(arrays: Arrays) -> Arrays:
+    def run(arrays: NamedArrays) -> NamedArrays:
         results = module.main(*(arrays[entry["name"]] for entry in header["inputs"]))
         return {
             name: np.array(value)

@@ -45,7 +45,7 @@ def axis(value: object, name: str) -> int | None:
     return None if value is None else fixed_axis(value, name)
 
 
-class Stream:
+class StreamingStep:
     """
     ``inputs, state -> probes, next state``, where a state of zeros means the start.
 

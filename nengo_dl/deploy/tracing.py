@@ -3,14 +3,18 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 from nengo.exceptions import NengoException, SimulationError, ValidationError
 
-from nengo_dl.deploy.stream import Spec, Stream
-from nengo_dl.engines.graph.backends import Values
+from nengo_dl.deploy.stream import Spec, StreamingStep
+from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.models import registry
+from nengo_dl.plan.circuit import Input, Output
+
+if TYPE_CHECKING:
+    from tensorflow.types.experimental import PolymorphicFunction
 
 _PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -25,10 +29,10 @@ def require_tensorflow(format: str) -> None:
         )
 
 
-def check_names(stream: Stream, probes_too: bool = False) -> None:
+def check_names(stream: StreamingStep, probes_too: bool = False) -> None:
     """Refuse names that TensorFlow cannot give to the arguments of a signature."""
     probes, taken = stream.simulation.circuit.outputs if probes_too else (), {"self"}
-    ports: list[Any] = [*stream.fed, *probes]
+    ports: list[Input | Output] = [*stream.fed, *probes]
     for port in ports:
         identifier = re.sub(r"\W", "_", port.name)
         if identifier in taken or not re.fullmatch(r"[A-Za-z0-9.].*(?<!/)", port.name):
@@ -43,11 +47,11 @@ def check_names(stream: Stream, probes_too: bool = False) -> None:
 
 
 def traced(
-    stream: Stream,
-    body: Callable[[Values], Values],
+    stream: StreamingStep,
+    body: Callable[[Values], Values | list[Tensor]],
     specs: dict[str, Spec],
     named: bool = True,
-) -> Any:
+) -> "PolymorphicFunction":
     """
     ``body`` as a ``tf.function`` of one tensor per spec, in order.
 
@@ -55,7 +59,7 @@ def traced(
     """
     import tensorflow as tf
 
-    def call(*tensors: Any) -> Values:
+    def call(*tensors: Tensor) -> Values | list[Tensor]:
         return body(dict(zip(specs, tensors, strict=True)))
 
     signature = [

@@ -1,21 +1,21 @@
 """One step of ``fit``, as a TensorFlow function with a fixed signature."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from keras import ops
 from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl.deploy import optimizers
-from nengo_dl.deploy.stream import Spec, Stream
+from nengo_dl.deploy.stream import Spec, StreamingStep
 from nengo_dl.deploy.target import Ports, Sample
-from nengo_dl.deploy.verify import Arrays, fed_arrays
+from nengo_dl.deploy.verify import NamedArrays, fed_arrays
 from nengo_dl.engines.graph.backends import Values
 from nengo_dl.runtime.feeds import by_port
 from nengo_dl.runtime.ports import PROBE
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training import advice
+from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.trainer import Trainer
 
 LOSS = "loss"
@@ -72,7 +72,7 @@ class TrainStep:
                 attr=_ARGUMENT,
             )
         self.batch, self._steps = next(iter(shapes.values()))[:2]
-        self.stream = Stream(simulation, inputs, None, self.batch)
+        self.stream = StreamingStep(simulation, inputs, None, self.batch)
         self.inputs = fed_arrays(self.stream, x, "train")
         self._steps = next((a.shape[1] for a in self.inputs.values()), self._steps)
         self.trainer = _trainer_like(compiled, self.stream.simulation)
@@ -82,7 +82,7 @@ class TrainStep:
         self._expected = self._fit()
 
     @property
-    def example(self) -> Arrays:
+    def example(self) -> NamedArrays:
         """The minibatch, by the names of the input nodes and the probes."""
         return self.inputs | self.targets
 
@@ -140,7 +140,10 @@ class TrainStep:
                 variable.assign(value)
 
     def check(
-        self, runtime: str, step: Callable[[Arrays], list[np.ndarray]], tolerance: float
+        self,
+        runtime: str,
+        step: Callable[[NamedArrays], list[np.ndarray]],
+        tolerance: float,
     ) -> float:
         """
         Raise unless the reloaded ``step``, which gives its variables, follows ``fit``.
@@ -168,7 +171,7 @@ class TrainStep:
         return error
 
 
-def _trainer_like(compiled: Any, scratch: Simulation) -> Trainer:
+def _trainer_like(compiled: SimulatorModel, scratch: Simulation) -> Trainer:
     trainer = scratch.trainer = Trainer(scratch)
     for ours, theirs in zip(scratch.graph.banks, compiled.graph.banks, strict=True):
         ours.trainable = theirs.trainable

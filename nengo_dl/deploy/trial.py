@@ -1,71 +1,40 @@
-"""Runs a simulator's network on the side, leaving its state and probes alone."""
+"""The data on which an export is tried, and what the simulator gives for it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from nengo.builder import Signal
 from nengo.exceptions import ValidationError
 
 from nengo_dl.deploy.target import Sample
 from nengo_dl.plan.circuit import Input, Output
+from nengo_dl.runtime.aside import Aside
 from nengo_dl.runtime.feeds import by_port, check_inputs
 from nengo_dl.runtime.ports import NODE
-from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.runtime.stepper import Stepper
 
-Data = Mapping[Input, np.ndarray]
+InputArrays = Mapping[Input, np.ndarray]
 #: The numbers of examples and of steps.
-Extent = tuple[int, int]
+RunShape = tuple[int, int]
 
 
-def pieces(
-    simulation: Simulation,
-    signals: Sequence[Signal],
-    data: Data,
-    shape: Extent,
-    batch: int | None = None,
-    device: str | None = None,
-) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
-    """
-    The values of ``signals`` for ``shape`` = (examples, steps), a part at a time.
-
-    Each example starts from the initial state. A part comes after its examples and its
-    steps, as slices. Random spikes depend on an example's place in the ``batch``.
-    """
-    n_examples, n_steps = shape
-    batch = batch or min(n_examples, max(simulation.minibatch_size, 16))
-    outputs = tuple(Output(str(i), signal, owner=i) for i, signal in enumerate(signals))
-    other = simulation.variant(
-        outputs, batch, device or simulation.device, stateful=True, use_loop=True
-    )
-    recording = Recording(other.plan, batch)
-    stepper = Stepper(other, recording)
-    for first in range(0, n_examples, batch):
-        count = min(batch, n_examples - first)
-        rows = first + np.arange(batch) % count
-        other.store.reset_state()
-        for start in range(0, n_steps, stepper.capacity):
-            steps = slice(start, min(start + stepper.capacity, n_steps))
-            part = {port.owner: array[rows, steps] for port, array in data.items()}
-            stepper.run(steps.stop - start, part or None, False, stateful=True)
-            values = [recording[i][:count] for i in range(len(signals))]
-            yield slice(first, first + count), steps, values
-            recording.clear()
+def batch_for(simulation: Simulation, n_examples: int) -> int:
+    """How many examples to run at a time."""
+    return min(n_examples, max(simulation.minibatch_size, 16))
 
 
 def probed(
     simulation: Simulation,
-    data: Data,
+    data: InputArrays,
     probes: Sequence[Output],
-    shape: Extent,
+    shape: RunShape,
     batch: int | None = None,
     device: str | None = None,
 ) -> list[np.ndarray]:
     """Every step of each probe, as (examples, steps, size)."""
     results = [np.empty((*shape, probe.signal.size)) for probe in probes]
     signals = [probe.signal for probe in probes]
-    for rows, steps, values in pieces(simulation, signals, data, shape, batch, device):
+    aside = Aside(simulation, signals, batch or batch_for(simulation, shape[0]), device)
+    for rows, steps, values in aside.pieces(data, *shape):
         for result, value in zip(results, values, strict=True):
             result[rows, steps] = value
     return results
@@ -73,7 +42,7 @@ def probed(
 
 def sample_data(
     simulation: Simulation, sample: Sample, inputs: Sequence[Input]
-) -> tuple[Data, Extent]:
+) -> tuple[InputArrays, RunShape]:
     """
     Data for checking an export: ``sample``, and seeded values for the other ``inputs``.
 

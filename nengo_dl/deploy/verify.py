@@ -8,13 +8,13 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.checks import not_negative
 from nengo_dl.deploy import trial
-from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, Stream
+from nengo_dl.deploy.stream import CPU, LENGTH, NEXT, StreamingStep
 from nengo_dl.deploy.target import Check, Sample
 from nengo_dl.runtime.feeds import by_port, check_inputs
 from nengo_dl.runtime.ports import NODE
 
-Arrays = dict[str, np.ndarray]
-Runtime = Callable[[Arrays], Arrays]
+NamedArrays = dict[str, np.ndarray]
+Runtime = Callable[[NamedArrays], NamedArrays]
 
 _STEPS, _TRIALS = 40, 3
 
@@ -30,16 +30,16 @@ def checked_tolerance(tolerance: float | None, dtype: str) -> float:
 class Verifier:
     """Compares an export of ``stream`` with the simulator. Free axes are None."""
 
-    stream: Stream
+    stream: StreamingStep
     batch: int | None
     n_steps: int | None
-    sample: Arrays
+    sample: NamedArrays
     tolerance: float
 
     @classmethod
     def of(
         cls,
-        stream: Stream,
+        stream: StreamingStep,
         batch: int | None,
         n_steps: int | None,
         sample: Sample,
@@ -85,7 +85,7 @@ class Verifier:
             "this runtime gets one of its operations wrong, so try another format."
         )
 
-    def _trials(self, n_steps: int) -> Iterator[tuple[Arrays, Arrays]]:
+    def _trials(self, n_steps: int) -> Iterator[tuple[NamedArrays, NamedArrays]]:
         stream = self.stream
         batch = self.batch or (2 if stream.fed else 1)
         probes, shape = stream.simulation.circuit.outputs, (batch, n_steps)
@@ -99,7 +99,7 @@ class Verifier:
             }
             yield inputs, expected
 
-    def _inputs(self, attempt: int, batch: int, n_steps: int) -> Arrays:
+    def _inputs(self, attempt: int, batch: int, n_steps: int) -> NamedArrays:
         rng, inputs = np.random.RandomState(attempt), {}
         for node in self.stream.fed:
             if (x := self.sample.get(node.name)) is not None:
@@ -111,13 +111,15 @@ class Verifier:
             inputs[node.name] = x.astype(self.stream.dtype)
         return inputs
 
-    def _arguments(self, inputs: Arrays, first: int, n_steps: int) -> Arrays:
+    def _arguments(self, inputs: NamedArrays, first: int, n_steps: int) -> NamedArrays:
         if not inputs and self.n_steps is None:
             return {LENGTH: np.array(n_steps, "int32")}
         piece = slice(first, first + n_steps)
         return {name: np.ascontiguousarray(x[:, piece]) for name, x in inputs.items()}
 
-    def _in_pieces(self, run: Runtime, inputs: Arrays, pieces: list[int]) -> Arrays:
+    def _in_pieces(
+        self, run: Runtime, inputs: NamedArrays, pieces: list[int]
+    ) -> NamedArrays:
         stream, results, done = self.stream, [], 0
         specs = stream.state_specs(self.batch or (2 if stream.fed else 1))
         state = {name: s.zeros() for name, s in specs.items()}
@@ -133,7 +135,7 @@ class Verifier:
         }
 
 
-def fed_arrays(stream: Stream, x: Sample, option: str) -> Arrays:
+def fed_arrays(stream: StreamingStep, x: Sample, option: str) -> NamedArrays:
     """The user's data for exactly the inputs of the export, by name."""
     argument = f"Simulator.export.{option}"
     found = by_port(x, stream.fed, NODE, argument)

@@ -10,6 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import nengo
 import numpy as np
@@ -29,9 +30,10 @@ from nengo_dl.runtime.freeze import frozen_copy
 from nengo_dl.runtime.projections import delays_now
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.synapses import Delay
+from nengo_dl.varied import PerChannel
 
 #: What a link can begin or end at.
-End = nengo.Node | nengo.Ensemble | Neurons | nengo.Probe | LearningRule
+LinkEnd: TypeAlias = nengo.Node | nengo.Ensemble | Neurons | nengo.Probe | LearningRule
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +49,8 @@ class Link:
     A synapse that `is_by_channel` comes before the chain.
     """
 
-    source: End
-    target: End
+    source: LinkEnd
+    target: LinkEnd
     chain: chains.Chain
     synapse: nengo.synapses.Synapse | None
     origin: nengo.Connection | nengo.Probe
@@ -102,16 +104,16 @@ class Wiring:
         pairs = self.originals.items()
         return [copy for copy, own in pairs if getattr(own, "plasticity", None)]
 
-    def into(self, obj: End) -> list[Link]:
+    def into(self, obj: LinkEnd) -> list[Link]:
         """The links to an object, or to the neurons of an ensemble."""
         return list(self._by_end.get(("target", obj), ()))
 
-    def out_of(self, obj: End) -> list[Link]:
+    def out_of(self, obj: LinkEnd) -> list[Link]:
         """The links from an object, or from the neurons of an ensemble."""
         return list(self._by_end.get(("source", obj), ()))
 
     @functools.cached_property
-    def _by_end(self) -> dict[tuple[str, End], list[Link]]:
+    def _by_end(self) -> dict[tuple[str, LinkEnd], list[Link]]:
         found = defaultdict(list)
         for link in self.links:
             found["source", owner(link.source)].append(link)
@@ -148,30 +150,32 @@ class Wiring:
         return str(self.originals.get(obj, obj))
 
 
-def owner(obj: End) -> End:
+def owner(obj: LinkEnd) -> LinkEnd:
     """The ensemble, for its neurons; anything else as it is."""
     return obj.ensemble if isinstance(obj, Neurons) else obj
 
 
-def has_neurons(obj: End) -> bool:
+def has_neurons(obj: LinkEnd) -> bool:
     """Whether ``obj`` is neurons, or an ensemble that is not in Direct mode."""
     obj = owner(obj)
     return isinstance(obj, nengo.Ensemble) and type(obj.neuron_type) is not nengo.Direct
 
 
-def passes_through(obj: End) -> bool:
+def passes_through(obj: LinkEnd) -> bool:
     """Whether ``obj`` is a node that only sums its inputs."""
     return type(obj) is nengo.Node and obj.output is None and obj.size_in > 0
 
 
-def is_constant(obj: End) -> bool:
+def is_constant(obj: LinkEnd) -> bool:
     """Whether ``obj`` is a node with a fixed output."""
     return isinstance(obj, nengo.Node) and isinstance(obj.output, np.ndarray)
 
 
 def is_by_channel(synapse: nengo.synapses.Synapse | None) -> bool:
     """Whether a synapse differs among its channels, and so cannot pass weights."""
-    return np.size(getattr(synapse, "seconds", 0)) > 1
+    return (
+        isinstance(synapse, PerChannel) or np.size(getattr(synapse, "seconds", 0)) > 1
+    )
 
 
 def watches_output(probe: nengo.Probe) -> bool:
@@ -359,12 +363,12 @@ class _Linker:
             done += 1
         return links
 
-    def _copy(self, obj: object) -> End:
+    def _copy(self, obj: object) -> LinkEnd:
         if isinstance(obj, LearningRule):
             return LearningRule(self._copies[obj.connection], obj.learning_rule_type)
         return self._copies.get(obj, obj)
 
-    def _summed(self, end: End, target: End, key: Hashable) -> list[Link]:
+    def _summed(self, end: LinkEnd, target: LinkEnd, key: Hashable) -> list[Link]:
         """The links into ``key``, with one for all that can share their weights."""
         links: dict[Hashable, Link] = {}
         for route, filtered in self._past_synapses(self._into_end(key)):
@@ -402,7 +406,7 @@ class _Linker:
                 yield from ((r, key) for r in joined)
 
     def _link(
-        self, end: End, target: End, route: Route, filtered: _Filtered | None
+        self, end: LinkEnd, target: LinkEnd, route: Route, filtered: _Filtered | None
     ) -> Link:
         source, chain = route.source, route.chain
         weighted = [self._by_weights[s] for s in route.weights if s in self._by_weights]

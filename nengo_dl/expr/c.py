@@ -11,6 +11,7 @@ from nengo_dl.expr.nodes import Expr, Formula
 
 # C99 promises 63 levels of brackets in one expression.
 _DEEPEST = 12
+_NOT_FINITE = {"nan": "NAN", "inf": "INFINITY", "-inf": "-INFINITY"}
 
 _INFIX = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/"},
@@ -75,13 +76,16 @@ def with_precision(text: str, dtype: str) -> str:
     return text.replace("$", "f" if dtype == "float32" else "")
 
 
+def literals(values: np.ndarray) -> list[str]:
+    """For each of these floats, the shortest text that C reads as it."""
+    ending = with_precision("$", values.dtype.name)
+    return [_NOT_FINITE.get(text, text + ending) for text in map(str, values)]
+
+
 def literal(value: float, dtype: str) -> str:
-    """The shortest text that C reads as ``value``, rounded to ``dtype``."""
+    """The text for ``value``, rounded to ``dtype``."""
     with np.errstate(over="ignore"):
-        rounded = np.dtype(dtype).type(value)
-    if np.isfinite(rounded):
-        return with_precision(f"{rounded!s}$", dtype)
-    return "NAN" if np.isnan(rounded) else "-" * bool(rounded < 0) + "INFINITY"
+        return literals(np.array([value], dtype))[0]
 
 
 def render(formula: Formula, given: Mapping[str, str], dtype: str) -> Statements:

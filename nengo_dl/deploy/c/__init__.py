@@ -10,11 +10,12 @@ from nengo.exceptions import SimulationError, ValidationError
 
 from nengo_dl._support.checks import count_or_none, not_negative
 from nengo_dl._support.messages import listing
-from nengo_dl.deploy import softmax, trial
+from nengo_dl.deploy import trial
 from nengo_dl.deploy.c import eight_bits, running
 from nengo_dl.deploy.c.step import StepWriter
 from nengo_dl.deploy.c.text import CFiles, write_files
 from nengo_dl.deploy.naming import describe_operator, refuse_python
+from nengo_dl.deploy.softmax import softmax_width
 from nengo_dl.deploy.target import Check, Ports, Sample
 from nengo_dl.deploy.values import PlanValues
 from nengo_dl.plan import elementwise, kinds
@@ -57,7 +58,7 @@ def export(
     copy = simulation.variant(
         probes, 1, None, dtype=dtype, loihi_weights=False, self_contained=True
     )
-    refuse_python(copy, fed)
+    refuse_python(copy, fed, softmax=True)
     _refuse_keras(copy)
     in_effect = PlanValues(simulation, copy.plan)
     changed = {p: in_effect.of(p) for p in circuit.parameters}
@@ -104,9 +105,7 @@ def _refuse_keras(simulation: Simulation) -> None:
         for group in simulation.plan.groups
         if isinstance(group.kind, kinds.Compiled)
         for operator in group.members
-        if not softmax.width_of(
-            getattr(operator, "func", None), getattr(operator, "shape_in", None)
-        )
+        if not softmax_width(operator)
     ]
     if operators:
         named = listing(describe_operator(simulation, op) for op in operators)
@@ -142,7 +141,7 @@ def _check(
     step: StepWriter,
     files: CFiles,
     path: Path,
-    run: tuple[trial.Data, trial.Extent],
+    run: tuple[trial.InputArrays, trial.RunShape],
     tolerance: float,
 ) -> Check:
     if (compiler := running.find_compiler()) is None:

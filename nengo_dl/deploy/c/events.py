@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nengo_dl.deploy.c import eight_bits
 from nengo_dl.deploy.c.step import StepWriter
-from nengo_dl.deploy.c.sums import Given
+from nengo_dl.deploy.c.sums import GroupInputs
 from nengo_dl.deploy.naming import describe_parameter
 from nengo_dl.expr import c
 from nengo_dl.expr.passes import RESIDUAL
@@ -23,7 +23,7 @@ def _ring(step: StepWriter, length: int) -> Iterator[None]:
 
 
 def write_delay(
-    kind: kinds.Delay, group: Group, given: Given, step: StepWriter
+    kind: kinds.Delay, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """Each value goes into its ring, and an older one comes out."""
     code, size, length, u = step.code, kind.size, kind.length, step.ready(given["u"])
@@ -40,7 +40,7 @@ def write_delay(
 
 
 def _follow_spikes(
-    synapses: kinds.Synapses, given: Given, target: str, step: StepWriter
+    synapses: kinds.Synapses, given: GroupInputs, target: str, step: StepWriter
 ) -> str:
     """
     Add each source that is not zero, times its weights, to ``target``.
@@ -71,7 +71,7 @@ def _follow_spikes(
 
 
 def write_scatter(
-    kind: kinds.Scatter, group: Group, given: Given, step: StepWriter
+    kind: kinds.Scatter, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """Synapses with no delay."""
     synapses, y = settled(group, step.values.of), step.code.zeros(group.outputs["y"])
@@ -84,7 +84,7 @@ def write_scatter(
 
 
 def write_queue(
-    kind: kinds.Queue, group: Group, given: Given, step: StepWriter
+    kind: kinds.Queue, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """Each term is added to the row of the step before the one that it is due in."""
     code, synapses = step.code, settled(group, step.values.of)
@@ -117,7 +117,7 @@ def _each_synapse(synapses: kinds.Synapses, step: StepWriter) -> Iterator[None]:
 
 
 def write_arrivals(
-    kind: kinds.Arrive, group: Group, given: Given, step: StepWriter
+    kind: kinds.Arrive, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """The weights are state, in the user's order, so every synapse is visited."""
     code, (synapses,), rule = step.code, group.members, rule_of(step.plan, group)
@@ -131,7 +131,7 @@ def write_arrivals(
 
 
 def write_pair_rule(
-    kind: kinds.PairRule, group: Group, given: Given, step: StepWriter
+    kind: kinds.PairRule, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """STDP, as `kinds.PairRule` gives it."""
     code, (synapses,) = step.code, group.members

@@ -7,11 +7,11 @@ from nengo.exceptions import SimulationError
 from scipy import sparse
 
 from nengo_dl._support.messages import listing
-from nengo_dl.deploy import softmax
 from nengo_dl.deploy.c import events, products
 from nengo_dl.deploy.c.step import StepWriter
-from nengo_dl.deploy.c.sums import Given, Summand, Sums
+from nengo_dl.deploy.c.sums import GroupInputs, Summand, Sums
 from nengo_dl.deploy.naming import describe_group
+from nengo_dl.deploy.softmax import softmax_width
 from nengo_dl.expr import Formula, apply, c, passes, series, variable
 from nengo_dl.expr.numpy import evaluate
 from nengo_dl.models import noise
@@ -29,7 +29,9 @@ _ACCUMULATE = Formula({"x": apply("accumulate", variable("x"), variable("change"
 
 
 @singledispatch
-def write_group(kind: kinds.Kind, group: Group, given: Given, step: StepWriter) -> None:
+def write_group(
+    kind: kinds.Kind, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     """Add the code of a group, whose inputs are ``given``."""
     owners = listing(describe_group(step.simulation, group))
     raise SimulationError(
@@ -48,7 +50,9 @@ write_group.register(kinds.PairRule, events.write_pair_rule)
 
 
 @write_group.register
-def _clock(kind: kinds.Clock, group: Group, given: Given, step: StepWriter) -> None:
+def _clock(
+    kind: kinds.Clock, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     count, time = (step.code.pointer(group.outputs[n]) for n in ("step", "time"))
     dt = c.literal(step.plan.circuit.dt, "float64")
     step.code.add(f"{count}[0] = (real)state->step;")
@@ -57,7 +61,9 @@ def _clock(kind: kinds.Clock, group: Group, given: Given, step: StepWriter) -> N
 
 @write_group.register(kinds.Sum)
 @write_group.register(kinds.Hold)
-def _pass_on(kind: kinds.Kind, group: Group, given: Given, step: StepWriter) -> None:
+def _pass_on(
+    kind: kinds.Kind, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     y = group.outputs["y"]
     if given["x"].summands or y.initial is not None:
         given["x"].store(step.code, step.code.pointer(y), step.int8)
@@ -65,19 +71,16 @@ def _pass_on(kind: kinds.Kind, group: Group, given: Given, step: StepWriter) -> 
         step.known[y] = given["x"].offset
 
 
-@write_group.register
-def _fed(kind: kinds.Host, group: Group, given: Given, step: StepWriter) -> None:
-    """The only call to Python that gets here is an input node's, and it is fed."""
-    step.known |= {buffer: np.zeros(buffer.size) for buffer in group.outputs.values()}
-
-
-@write_group.register
-def _softmax(
-    kind: kinds.Compiled, group: Group, given: Given, step: StepWriter
-) -> None:
-    """The only Keras layer that gets here."""
+@write_group.register(kinds.Host)
+@write_group.register(kinds.Compiled)
+def _call(kind: kinds.Call, group: Group, given: GroupInputs, step: StepWriter) -> None:
+    """The only calls that get here are a softmax, and an input node's, which is fed."""
+    if not (width := softmax_width(kind.operator)):
+        step.known |= {
+            buffer: np.zeros(buffer.size) for buffer in group.outputs.values()
+        }
+        return
     code, (result,), (x,) = step.code, group.outputs.values(), given.values()
-    width = softmax.width_of(kind.operator.func, kind.operator.shape_in)
     x.store(code, code.pointer(result), step.int8)
     with code.block(f"for (int32_t m = 0; m < {result.size}; m += {width})"):
         each = f"for (int32_t i = 0; i < {width}; i++)"
@@ -92,7 +95,7 @@ def _softmax(
 @write_group.register(kinds.Elementwise)
 @write_group.register(kinds.Multiply)
 def _elementwise(
-    kind: kinds.Kind, group: Group, given: Given, step: StepWriter
+    kind: kinds.Kind, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     code, dynamics = step.code, elementwise.dynamics_of(group)
     assert dynamics is not None
@@ -146,7 +149,9 @@ def _accumulate(
 
 
 @write_group.register
-def _filter(kind: kinds.Filter, group: Group, given: Given, step: StepWriter) -> None:
+def _filter(
+    kind: kinds.Filter, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     """Above a low order, each member multiplies by its matrix, less the zeros."""
     if kind.order <= filters.LOW_ORDER:
         _elementwise(kind, group, given, step)
@@ -181,7 +186,7 @@ def _filter(kind: kinds.Filter, group: Group, given: Given, step: StepWriter) ->
 
 
 @write_group.register
-def _taps(kind: kinds.Taps, group: Group, given: Given, step: StepWriter) -> None:
+def _taps(kind: kinds.Taps, group: Group, given: GroupInputs, step: StepWriter) -> None:
     code, count, u = step.code, len(kind.taps), step.ready(given["u"])
     y, history = (code.pointer(group.outputs[name]) for name in ("y", "history"))
     with code.loop("i", group.outputs["y"].size):
@@ -194,7 +199,9 @@ def _taps(kind: kinds.Taps, group: Group, given: Given, step: StepWriter) -> Non
 
 
 @write_group.register
-def _product(kind: kinds.Product, group: Group, given: Given, step: StepWriter) -> None:
+def _product(
+    kind: kinds.Product, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     code, rows, columns = step.code, kind.rows, kind.columns
     matrix, x = step.array(given["matrix"]), step.ready(given["x"])
     y = code.zeros(group.outputs["y"])
@@ -207,7 +214,9 @@ def _product(kind: kinds.Product, group: Group, given: Given, step: StepWriter) 
 
 
 @write_group.register
-def _plastic(kind: kinds.Plastic, group: Group, given: Given, step: StepWriter) -> None:
+def _plastic(
+    kind: kinds.Plastic, group: Group, given: GroupInputs, step: StepWriter
+) -> None:
     code, rows, columns = step.code, kind.rows, kind.columns
     arrays = {name: step.array(sums) for name, sums in given.items()}
     weights, terms = code.pointer(group.outputs["weights"]), []
@@ -224,7 +233,7 @@ def _plastic(kind: kinds.Plastic, group: Group, given: Given, step: StepWriter) 
 
 @write_group.register
 def _least_squares(
-    kind: kinds.LeastSquares, group: Group, given: Given, step: StepWriter
+    kind: kinds.LeastSquares, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     code, n, x = step.code, kind.size, step.array(given["x"])
     gain, inverse = (code.pointer(group.outputs[k]) for k in ("gain", "inverse"))

@@ -18,14 +18,14 @@ from nengo_dl._support.frozen_objects import replaced
 from nengo_dl.deploy import convolutions
 from nengo_dl.deploy.c import eight_bits
 from nengo_dl.deploy.c.step import StepWriter
-from nengo_dl.deploy.c.sums import Given
+from nengo_dl.deploy.c.sums import GroupInputs
 from nengo_dl.deploy.naming import describe_parameter
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Group
 
 
 def write_matmul(
-    kind: kinds.Matmul, group: Group, given: Given, step: StepWriter
+    kind: kinds.Matmul, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """One loop for each run of members that have one shape and are stored alike."""
     result, x, members = group.outputs["y"], given["x"], []
@@ -79,7 +79,7 @@ def _strides(shape: ChannelShape) -> list[int]:
 
 
 def write_convolution(
-    kind: kinds.Convolve, group: Group, given: Given, step: StepWriter
+    kind: kinds.Convolve, group: Group, given: GroupInputs, step: StepWriter
 ) -> None:
     """Each input that is not zero is added, times a kernel, to the pixels it meets."""
     code, conv, result = step.code, kind.operator.conv, group.outputs["y"]

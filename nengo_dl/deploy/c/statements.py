@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -121,8 +120,11 @@ class CListing:
         if key not in self._tables:
             name = self._tables[key] = f"t{len(self._tables)}"
             kind = "real" if array.dtype.kind == "f" else f"{array.dtype.name}_t"
-            rows = textwrap.wrap(", ".join(map(self._literal, array)), 84)
-            body = "".join(f"    {row}\n" for row in rows)
+            whole = array.dtype.kind != "f"
+            texts = array.astype(str).tolist() if whole else c.literals(array)
+            n = 84 // (max(map(len, texts)) + 2)
+            rows = (", ".join(texts[i : i + n]) for i in range(0, len(texts), n))
+            body = "".join(f"    {row},\n" for row in rows)
             self.tables.append(
                 f"static const {kind} {name}[{array.size}] = {{\n{body}}};"
             )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from nengo_dl.deploy.c.statements import CListing
-from nengo_dl.deploy.c.sums import Given, Summand, Sums
+from nengo_dl.deploy.c.sums import GroupInputs, Summand, Sums
 from nengo_dl.deploy.naming import describe_parameter
 from nengo_dl.deploy.values import PlanValues
 from nengo_dl.plan import kinds
@@ -73,7 +73,7 @@ class StepWriter:
                 return f"({self.code.pointer(buffer)} + {first})"
         return self.code.pointer(self.stored(sums))
 
-    def update_inputs(self) -> Sequence[Given]:
+    def update_inputs(self) -> Sequence[GroupInputs]:
         """The inputs of each update. Those that an update would spoil are stored."""
         inputs, written = [], set[Buffer]()
         for group in self.plan.updates:

@@ -81,7 +81,7 @@ class Sums:
 
 
 #: The inputs of a group, by name.
-Given = Mapping[str, Sums]
+GroupInputs = Mapping[str, Sums]
 
 
 def _product(code: CListing, summand: Summand, weights: np.ndarray, entry: str) -> str:

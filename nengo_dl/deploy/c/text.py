@@ -20,8 +20,8 @@ from nengo_dl.plan.plan import Buffer
 FORMAT_VERSION = 1
 
 # Upper estimates for a Cortex-M4, from builds with GCC 12 at -Os and -O2, and newlib.
-_STACK_BYTES = 256
-_CODE_BYTES_PER_SYMBOL = 2
+_STACK_BYTES, _STACK_BYTES_PER_POINTER = 384, 8
+_CODE_BYTES_PER_SYMBOL = 4
 _CODE_BYTES_PER_FUNCTION = 1024
 _SOFT_DOUBLE_BYTES = 4096
 _LIBM = (
@@ -138,7 +138,7 @@ def write_files(
         f"void {name}_reset({name}_state *state);\n",
         f"/*\n * Advance by {macro}_DT.",
         " * The arrays must not overlap. An output may be NULL.\n *",
-        *(f" * {x}: {_describe(*port)}" for x, *port in ports),
+        *(f" * {x}: {_describe(port, kind, n)}" for x, port, kind, n in ports),
         *[" *\n * These nodes were taken as constants:"] * bool(constants),
         *(f" *   {_describe(node, 'node', node.size)}" for node in constants),
         f" */\n{signature};\n",
@@ -157,7 +157,8 @@ def write_files(
         ram[describe_state(plan.circuit, state)] += span.size * itemsize
     ram["values within a step"] = work * itemsize
     struct = 8 + -(-(max(kept, 1) + max(work, 1)) * itemsize // 8) * 8
-    ram["the stack and the step count"] = struct - ram.total() + _STACK_BYTES
+    stack = _STACK_BYTES + _STACK_BYTES_PER_POINTER * (len(declared) + len(ports))
+    ram["the stack and the step count"] = struct - ram.total() + stack
     flash = code.flash + Counter({"code, estimated": _code_bytes(functions, real)})
     return CFiles(name, "\n".join(header), "\n".join(source), ram, flash)
 
@@ -203,11 +204,8 @@ def _write_step(step: StepWriter, outputs: list[str]) -> None:
 def _code_bytes(functions: str, real: str) -> int:
     """More than a compiler should make of the statements, with the libm they call."""
     symbols = len(re.findall(r"[-+*/%<>?\[=]+", functions))
-    library = len(set(re.findall(_LIBM, functions))) * _CODE_BYTES_PER_FUNCTION
-    library += ("state->step %" in functions) * _CODE_BYTES_PER_FUNCTION
+    # A compiler makes calls of its own to clear memory and to divide the step count.
+    calls = len(set(re.findall(_LIBM, functions))) + 1 + ("state->step %" in functions)
+    size = symbols * _CODE_BYTES_PER_SYMBOL + calls * _CODE_BYTES_PER_FUNCTION
     doubles = real == "double" or "(double)" in functions
-    scale = 2 if real == "double" else 1
-    return (
-        scale * (symbols * _CODE_BYTES_PER_SYMBOL + library)
-        + doubles * _SOFT_DOUBLE_BYTES
-    )
+    return round(size * (1.5 if real == "double" else 1)) + doubles * _SOFT_DOUBLE_BYTES

@@ -20,8 +20,8 @@ from nengo_dl.deploy.loihi.placement import (
     DECODE_TAU,
     Placement,
     is_summed,
-    softmax_width,
 )
+from nengo_dl.deploy.softmax import softmax_width
 from nengo_dl.deploy.wiring import Link, has_neurons, owner
 from nengo_dl.models import chip_form
 from nengo_dl.models.chips import ChipForm
@@ -50,7 +50,7 @@ def _warning(obj: object, problem: str, remedy: str) -> Finding:
 
 
 class _Strict(pickle.Pickler):
-    def reducer_override(self, obj: object) -> object:
+    def reducer_override(self, obj: object) -> types.NotImplementedType:
         if isinstance(obj, (type, types.FunctionType)):
             if (obj.__module__ or "").partition(".")[0] in _ABSENT:
                 raise pickle.PicklingError(obj.__qualname__)

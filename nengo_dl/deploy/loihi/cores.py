@@ -7,19 +7,19 @@ counts here are never below its own, which also shares weights that happen to be
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import nengo
 import numpy as np
 from scipy import sparse
 
 from nengo_dl.deploy import chains, convolutions
-from nengo_dl.deploy.loihi.placement import Placement
-from nengo_dl.deploy.wiring import Link, has_neurons, owner
+from nengo_dl.deploy.loihi.placement import Form, Placement
+from nengo_dl.deploy.wiring import Link, LinkEnd, has_neurons, owner
 
 LIMITS = {"neurons": 1024, "axons in": 4096, "axons out": 4096, "synapse bits": 2**20}
 CORES_PER_CHIP = 128
 Shape = tuple[int, ...]
+Counts = int | np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Bundle:
     weights once for all axons with the same ``weight_ids``.
     """
 
-    source: Any
+    source: LinkEnd | None
     count: int
     axon_of: np.ndarray
     axons: np.ndarray | None = None
@@ -45,7 +45,7 @@ class Bundle:
 class CoreSplit:
     """An ensemble, or the neurons that decode for a connection, and its split."""
 
-    obj: Any
+    obj: nengo.Ensemble | nengo.Connection
     shape: Shape
     block: Shape
     fixed: bool
@@ -68,17 +68,17 @@ def _core_of(shape: Shape, block: Shape) -> np.ndarray:
     return np.ravel_multi_index(tuple(where), grid)
 
 
-def _bits(weights: Any, width: Any) -> Any:
+def _bits(weights: Counts, width: Counts) -> np.ndarray:
     """Weights go 64 to a row, after a 10-bit header, in words of 64 bits."""
     rows, rest = np.divmod(weights, 64)
     return 64 * (rows * (width + 1) + (rest > 0) * -(-(rest * width + 10) // 64))
 
 
-def _dense(source: Any, count: int) -> Bundle:
+def _dense(source: LinkEnd | None, count: int) -> Bundle:
     return Bundle(source, count, np.arange(count))
 
 
-def _bundle(link: Link, form: Any) -> Bundle:
+def _bundle(link: Link, form: Form) -> Bundle:
     source = owner(link.source)
     if sparse.issparse(form):
         count, entries = form.shape[1], form.tocoo()
@@ -99,7 +99,9 @@ def _bundle(link: Link, form: Any) -> Bundle:
     return Bundle(source, ins.shape[1], axon_of, axons, neurons, weight_ids, len(ins))
 
 
-def _received(bundle: Bundle, core: np.ndarray) -> tuple[Any, Any, Any]:
+def _received(
+    bundle: Bundle, core: np.ndarray
+) -> tuple[Counts, np.ndarray, np.ndarray]:
     """Each core's axons and bits, and the number of cores that each axon goes to."""
     sizes = np.bincount(core)
     n_cores = len(sizes)
@@ -123,7 +125,11 @@ def _received(bundle: Bundle, core: np.ndarray) -> tuple[Any, Any, Any]:
 
 
 def _shared_bits(
-    bundle: Bundle, core: np.ndarray, pair_of: Any, pair_core: Any, weights: Any
+    bundle: Bundle,
+    core: np.ndarray,
+    pair_of: np.ndarray,
+    pair_core: np.ndarray,
+    weights: np.ndarray,
 ) -> np.ndarray:
     """The bits of each (core, axon) pair, or 0 where another has the same weights."""
     order = np.argsort(core, kind="stable")
@@ -143,7 +149,7 @@ def _shared_bits(
 
 
 def _load(
-    layer: CoreSplit, block: Shape, sent: list[tuple[Bundle, Any]]
+    layer: CoreSplit, block: Shape, sent: list[tuple[Bundle, np.ndarray]]
 ) -> dict[str, int]:
     """The most that any core would use. ``sent`` has the fan-out of outgoing axons."""
     core = _core_of(layer.shape, block)
@@ -164,7 +170,7 @@ def excess(load: dict[str, int]) -> float:
     return max(load[name] / limit for name, limit in LIMITS.items())
 
 
-def _split_further(layer: CoreSplit, sent: list[tuple[Bundle, Any]]) -> None:
+def _split_further(layer: CoreSplit, sent: list[tuple[Bundle, np.ndarray]]) -> None:
     """Cut along the axis that relieves the fullest core most for the cores it adds."""
     options = []
     for axis, (n, b) in enumerate(zip(layer.shape, layer.block, strict=True)):

@@ -2,32 +2,36 @@
 
 import functools
 from types import ModuleType
-from typing import Any
+from typing import TypeAlias
 
 import nengo
 import numpy as np
+from nengo.base import ObjView
 from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 from scipy import sparse, special
 
 from nengo_dl.deploy import chains
 from nengo_dl.deploy.loihi.cores import CoreSplit
-from nengo_dl.deploy.loihi.placement import Placement, is_summed, softmax_width
-from nengo_dl.deploy.wiring import End, Link, has_neurons
+from nengo_dl.deploy.loihi.placement import Form, Placement, is_summed
+from nengo_dl.deploy.softmax import softmax_width
+from nengo_dl.deploy.wiring import Link, LinkEnd, has_neurons
 
 FORMAT_VERSION = 1
+#: What stands in the exported network for each end, link and learning connection.
+Made: TypeAlias = dict[LinkEnd | Link | nengo.Connection, LinkEnd | nengo.Connection]
 
 
 def build_network(
     placement: Placement,
     layers: list[CoreSplit],
-    blank: list[Any],
+    blank: list[nengo.Node],
     nengo_loihi: ModuleType,
 ) -> nengo.Network:
     """A flat network, with its ``inputs`` and ``outputs`` by name."""
     wiring = placement.wiring
-    made: dict[Any, Any] = {}
-    entries: dict[End, End] = {}
+    made: Made = {}
+    entries: dict[LinkEnd, LinkEnd] = {}
     with nengo.Network(seed=0, add_to_container=False) as network:
         nengo_loihi.add_params(network)
         for node in [*wiring.inputs.values(), *wiring.nodes]:
@@ -91,7 +95,7 @@ def _ensemble(ens: nengo.Ensemble, bias: np.ndarray | None) -> nengo.Ensemble:
     )
 
 
-def _probe(probe: nengo.Probe, made: dict[Any, Any], linked: bool) -> nengo.Probe:
+def _probe(probe: nengo.Probe, made: Made, linked: bool) -> nengo.Probe:
     if linked:
         target = made[probe] = nengo.Node(size_in=probe.size_in, label=probe.label)
     else:
@@ -102,13 +106,13 @@ def _probe(probe: nengo.Probe, made: dict[Any, Any], linked: bool) -> nengo.Prob
     )
 
 
-def _view(obj: Any, index: Any) -> Any:
+def _view(obj: LinkEnd, index: slice | list[int] | None) -> LinkEnd | ObjView:
     whole = index is None or isinstance(index, slice) and index == slice(None)
     return obj if whole else obj[index]
 
 
 def _connection(
-    link: Link, form: Any, made: dict[Any, Any], entries: dict[End, End]
+    link: Link, form: Form, made: Made, entries: dict[LinkEnd, LinkEnd]
 ) -> nengo.Connection:
     origin, source = link.origin, made[link.source]
     if isinstance(link.target, LearningRule):
@@ -133,7 +137,7 @@ def _connection(
     return nengo.Connection(source, target, **keywords)
 
 
-def _transform(form: Any) -> Any:
+def _transform(form: Form) -> np.ndarray | nengo.transforms.Transform:
     if chains.is_convolution(form) or not sparse.issparse(form):
         return form
     # By indices, since SciPy's own matrices do not unpickle across its versions.

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import nengo
 import numpy as np
@@ -10,10 +10,20 @@ from nengo.connection import LearningRule
 from nengo.ensemble import Neurons
 
 from nengo_dl._support.marks import is_internal
-from nengo_dl._support.softmax import SoftmaxOutput
-from nengo_dl.deploy import chains, convolutions, softmax
-from nengo_dl.deploy.wiring import End, Link, Wiring, has_neurons, owner, watches_output
+from nengo_dl.deploy import chains, convolutions
+from nengo_dl.deploy.wiring import (
+    Link,
+    LinkEnd,
+    Wiring,
+    has_neurons,
+    owner,
+    watches_output,
+)
 
+if TYPE_CHECKING:
+    from nengo_loihi import BlockShape
+
+Form: TypeAlias = chains.LinearPart  # or a plain array
 #: The filter that nengo-loihi puts after the neurons that carry a decoded value.
 DECODE_TAU = 0.005
 
@@ -30,11 +40,11 @@ class Placement:
 
     wiring: Wiring
     chip: tuple[nengo.Ensemble, ...]
-    blocks: dict[nengo.Ensemble, Any]
-    forms: dict[Link, Any]
+    blocks: dict[nengo.Ensemble, "BlockShape"]
+    forms: dict[Link, Form]
     settling: float
 
-    def on_chip(self, obj: End) -> bool:
+    def on_chip(self, obj: LinkEnd) -> bool:
         """Whether ``obj`` is an ensemble on the chip, or its neurons."""
         return owner(obj) in self.chip
 
@@ -47,14 +57,6 @@ class Placement:
 def is_summed(probe: nengo.Probe) -> bool:
     """Whether a probe records what links bring it. Spikes are recorded as they are."""
     return watches_output(probe) and not isinstance(probe.obj, Neurons)
-
-
-def softmax_width(node: nengo.Node) -> int | None:
-    """The length of a row, if the node is a softmax of rows, which the host can do."""
-    if isinstance(node.output, SoftmaxOutput):
-        return node.output.width
-    layer, shape = (getattr(node, name, None) for name in ("tensor_func", "shape_in"))
-    return softmax.width_of(layer, shape)
 
 
 def place(wiring: Wiring, config: nengo.Config) -> Placement:
@@ -75,7 +77,7 @@ def place(wiring: Wiring, config: nengo.Config) -> Placement:
     wiring = wiring.with_biases(filtered)
     settling = 5 * max((link.synapse.tau for link in filtered), default=0)
 
-    def option(ensemble: nengo.Ensemble, name: str) -> Any:
+    def option(ensemble: nengo.Ensemble, name: str) -> "BlockShape | bool | None":
         return getattr(config[wiring.originals[ensemble]], name, None)
 
     # The host takes what a rule learns, and computes its error.
@@ -99,7 +101,7 @@ def place(wiring: Wiring, config: nengo.Config) -> Placement:
     return Placement(wiring, chip, blocks, forms, settling)
 
 
-def _form(link: Link, chip: tuple[nengo.Ensemble, ...]) -> Any:
+def _form(link: Link, chip: tuple[nengo.Ensemble, ...]) -> Form:
     ends = link.source, link.target
     spiking = all(isinstance(end, Neurons) for end in ends) and owner(ends[1]) in chip
     hosted = not any(owner(end) in chip for end in ends)

@@ -114,8 +114,8 @@ def _run_file(
     simulation: Simulation,
     writer: "GraphWriter",
     path: Path,
-    data: trial.Data,
-    shape: trial.Extent,
+    data: trial.InputArrays,
+    shape: trial.RunShape,
 ) -> list[np.ndarray]:
     """The outputs of the graph in ``path``, in the order of the wiring's probes."""
     wiring, dtype = writer.wiring, simulation.settings.dtype

@@ -14,7 +14,7 @@ from nengo.transforms import ChannelShape
 from scipy import sparse
 
 from nengo_dl.deploy import chains, convolutions
-from nengo_dl.deploy.wiring import End, Link, owner
+from nengo_dl.deploy.wiring import Link, LinkEnd, owner
 
 
 def same_layout(a: ChannelShape | None, b: ChannelShape | None) -> bool:
@@ -96,9 +96,9 @@ def native_start(
     return found
 
 
-def _hoped(by_link: dict[Link, chains.Chain]) -> dict[End, ChannelShape]:
+def _hoped(by_link: dict[Link, chains.Chain]) -> dict[LinkEnd, ChannelShape]:
     """The shape that the convolutions around each population suggest."""
-    shapes: dict[End, ChannelShape] = {}
+    shapes: dict[LinkEnd, ChannelShape] = {}
     for link, chain in by_link.items():
         if chains.is_convolution(chain[-1]):
             shapes.setdefault(owner(link.target), chain[-1].output_shape)
@@ -119,8 +119,8 @@ def _hoped(by_link: dict[Link, chains.Chain]) -> dict[End, ChannelShape]:
 
 
 def image_shapes(
-    by_link: dict[Link, chains.Chain], offsets: dict[End, np.ndarray], fewest: int
-) -> dict[End, ChannelShape]:
+    by_link: dict[Link, chains.Chain], offsets: dict[LinkEnd, np.ndarray], fewest: int
+) -> dict[LinkEnd, ChannelShape]:
     """
     The populations that are images, of ``fewest`` axes of space or 2.
 

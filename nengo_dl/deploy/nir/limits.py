@@ -8,9 +8,12 @@ import numpy as np
 from nengo.neurons import NeuronType
 from nengo.synapses import Synapse
 
-from nengo_dl.deploy.wiring import End, Wiring, has_neurons, owner, watches_output
+from nengo_dl.deploy.wiring import LinkEnd, Wiring, has_neurons, owner, watches_output
 from nengo_dl.models import chip_form
+from nengo_dl.models.ranges import THRESHOLD
+from nengo_dl.plan.neurons import plain
 from nengo_dl.synapses import Delay
+from nengo_dl.varied import PerChannel
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,11 @@ class Nearest:
 
     tau: np.ndarray | None
     amplitude: np.ndarray
+    threshold: np.ndarray
     lacks: tuple[str, ...] = ()
 
 
-def needed_units(wiring: Wiring) -> list[End]:
+def needed_units(wiring: Wiring) -> list[LinkEnd]:
     """The probes, and the inputs, nodes and ensembles that can affect them."""
     units = list(wiring.probes.values())
     seen = set(units)
@@ -47,6 +51,11 @@ def euler_tau(tau: np.ndarray | float, dt: float) -> np.ndarray:
     return dt / -np.expm1(-dt / np.asarray(tau, float))
 
 
+def kind_of(synapse: Synapse) -> type:
+    """The class of a synapse, or of the one that a ``PerChannel`` varies."""
+    return type(synapse.synapse if type(synapse) is PerChannel else synapse)
+
+
 def delay_of(synapse: Synapse, dt: float) -> np.ndarray:
     """The steps by which a synapse delays, if it does no more, and otherwise 0."""
     if isinstance(synapse, Delay):
@@ -56,7 +65,7 @@ def delay_of(synapse: Synapse, dt: float) -> np.ndarray:
 
 def nearest(neuron_type: NeuronType, dt: float) -> Nearest | None:
     """None, if no NIR neuron is like ``neuron_type``."""
-    if (form := chip_form(neuron_type)) is None:
+    if (form := chip_form(plain(neuron_type))) is None:
         return None
     base = getattr(neuron_type, "base_type", neuron_type)
     amplitude = base.amplitude * (1 if base is neuron_type else neuron_type.amplitude)
@@ -64,7 +73,10 @@ def nearest(neuron_type: NeuronType, dt: float) -> Nearest | None:
     if tau is not None and form.nir_lacks:
         tau = euler_tau(tau, dt)
     rests = ["refractory period"] if np.any(getattr(base, "tau_ref", 0)) else []
-    return Nearest(tau, np.asarray(amplitude, float), (*rests, *form.nir_lacks))
+    threshold = np.asarray(getattr(base, "constants", {}).get(THRESHOLD, 1), float)
+    return Nearest(
+        tau, np.asarray(amplitude, float), threshold, (*rests, *form.nir_lacks)
+    )
 
 
 def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
@@ -81,8 +93,8 @@ def _ensemble_gaps(ens: nengo.Ensemble, dt: float) -> Iterator[Gap]:
 
 
 def _synapse_gaps(obj: object, synapse: Synapse | None) -> Iterator[Gap]:
-    if synapse is not None and type(synapse) not in (nengo.Lowpass, Delay):
-        yield Gap(obj, f"the synapse {synapse}", fatal=type(synapse) is not nengo.Alpha)
+    if synapse is not None and (kind := kind_of(synapse)) not in (nengo.Lowpass, Delay):
+        yield Gap(obj, f"the synapse {synapse}", fatal=kind is not nengo.Alpha)
 
 
 def gaps(wiring: Wiring, dt: float) -> Iterator[Gap]:

@@ -91,7 +91,7 @@ def unloop(
 
 def _without_spares(graph: Unlooped, twins: dict[str, str]) -> Unlooped:
     """A map that only its loop read is replaced by its twin, which takes its name."""
-    nodes, edges, names = graph.nodes, graph.edges, {}
+    nodes, edges, names = graph.nodes, graph.edges, dict[str, str]()
     while spare := twins.keys() & nodes.keys() - {a for a, _ in edges}:
         nodes = {name: node for name, node in nodes.items() if name not in spare}
         edges = [edge for edge in edges if edge[1] not in spare]

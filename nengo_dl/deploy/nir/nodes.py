@@ -8,7 +8,7 @@ its shape. Values are flat, in NIR's order. Dynamics take Euler steps, with no d
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import nengo
 import numpy as np
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_DELAY_STEPS = 100_000
 Shape = tuple[int, ...]
-Outlet = nengo.Node | Neurons
+Outlet: TypeAlias = nengo.Node | Neurons
 Built = tuple[Outlet, Shape]
 
 
@@ -287,13 +287,12 @@ def _spiking(node: "NIRNode", site: Site) -> Built:
         raise ValueError("expected v_threshold above v_reset")
     gain, leaks = site.each(node, "r") / span, hasattr(node, "v_leak")
     rest = ((site.each(node, "v_leak") if leaks else 0) - reset) / span
-    common: dict[str, object] = {"amplitude": site.dt, "dt": site.dt}
-    common["initial_state"] = {"voltage": rest}
+    common = site.dt, site.dt, {"voltage": rest}  # A spike's area is one step.
     if not leaks:
-        return _neurons(site.x, site, NirIF(**common), gain, 0 * rest)
+        return _neurons(site.x, site, NirIF(*common), gain, 0 * rest)
     x, tau = _membrane(node, site)
     return _neurons(
-        x, site, NirLIF(tau if np.ptp(tau) else tau[0], **common), gain, rest
+        x, site, NirLIF(tau if np.ptp(tau) else tau[0], *common), gain, rest
     )
 
 

@@ -16,7 +16,7 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl._support.messages import brief, did_you_mean
 from nengo_dl.deploy.nir.limits import Gap, delay_of, needed_units
-from nengo_dl.deploy.wiring import End, Link, Wiring, is_constant, owner
+from nengo_dl.deploy.wiring import Link, LinkEnd, Wiring, is_constant, owner
 
 if TYPE_CHECKING:
     from nir import NIRNode
@@ -85,7 +85,7 @@ def reader_named(target: object) -> Reader:
 
 def in_line(
     wiring: Wiring, reader: Reader, dt: float
-) -> tuple[Wiring, list[End], list[Gap]]:
+) -> tuple[Wiring, list[LinkEnd], list[Gap]]:
     """The wiring with no filter on constants, its units in order, and what is amiss."""
     gaps, links, needed = list[Gap](), list[Link](), set(needed_units(wiring))
     for link in (k for k in wiring.links if owner(k.target) in needed):

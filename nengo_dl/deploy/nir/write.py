@@ -23,8 +23,8 @@ from nengo_dl.deploy.nir import images, limits, readers
 from nengo_dl.deploy.nir.loops import Edge, reachable
 from nengo_dl.deploy.nir.read import FORMAT_VERSION
 from nengo_dl.deploy.wiring import (
-    End,
     Link,
+    LinkEnd,
     Wiring,
     has_neurons,
     is_by_channel,
@@ -40,7 +40,7 @@ MAX_WEIGHTS = 200_000_000
 _NO_LEAK = 1e9
 
 
-def _size(unit: End) -> int:
+def _size(unit: LinkEnd) -> int:
     if has_neurons(unit):
         return unit.n_neurons
     return unit.size_in if isinstance(unit, nengo.Probe) else unit.size_out
@@ -58,7 +58,7 @@ class GraphWriter:
     def __init__(
         self,
         wiring: Wiring,
-        units: Sequence[End],
+        units: Sequence[LinkEnd],
         reader: readers.Reader,
         dt: float,
         dtype: str,
@@ -69,7 +69,7 @@ class GraphWriter:
         self.dtype = "float64" if dtype == "float64" and not reader.title else "float32"
         self.nodes: dict[str, NIRNode] = {}
         self.edges: list[Edge] = []
-        self.offsets: dict[End, np.ndarray] = {}
+        self.offsets: dict[LinkEnd, np.ndarray] = {}
         self.neurons = {
             unit: neuron
             for unit in filter(has_neurons, units)
@@ -97,19 +97,22 @@ class GraphWriter:
             for i, link in enumerate(group):
                 offset = self.offsets[unit] * (i == 0)
                 self.edges.append((self._link(link, by_link[link], offset), entry))
-        metadata = {"dt": self.step, "nengo_dl_format": FORMAT_VERSION}
+        metadata: dict[str, object] = {
+            "dt": self.step,
+            "nengo_dl_format": FORMAT_VERSION,
+        }
         if reader.title:
             metadata |= self._for_reader(self.keys[units[0]], self.keys[units[-1]])
         check = not reader.exponential  # Its neurons do not have their image's shape.
         self.graph = nir.NIRGraph(self.nodes, self.edges, metadata, type_check=check)
 
-    def order(self, unit: End) -> np.ndarray:
+    def order(self, unit: LinkEnd) -> np.ndarray:
         """For each element of the unit's node, its place in Nengo's flat vector."""
         if unit in self.shapes:
             return convolutions.positions(self.shapes[unit])
         return np.arange(_size(unit))
 
-    def _links(self, unit: End) -> list[Link]:
+    def _links(self, unit: LinkEnd) -> list[Link]:
         """The links into ``unit``, with constants taken out and put in ``offsets``."""
         links = self.wiring.into(unit)
         size = _size(unit)
@@ -127,11 +130,13 @@ class GraphWriter:
             links = [Link(source, target, (nothing,), None, unit)]
         return links
 
-    def _current_scale(self, unit: End) -> np.ndarray:
+    def _current_scale(self, unit: LinkEnd) -> np.ndarray:
         """What the weights take over from ``r`` and ``w_in``, for each element."""
         scale = np.ones(_size(unit))
         if unit not in self.neurons:
             return scale
+        if self.reader.ignores_r:  # Such readers have one threshold for a layer.
+            scale /= self.neurons[unit].threshold
         if (tau := self.neurons[unit].tau) is None:  # Right too where r is ignored.
             return scale * self.dt
         if self.reader.ignores_r:
@@ -149,15 +154,16 @@ class GraphWriter:
             chain.append(scale @ to_current(link.target))
         return chains.shortened(chain)
 
-    def _fusable(self, unit: End) -> np.ndarray | None:
+    def _fusable(self, unit: LinkEnd) -> np.ndarray | None:
         """The Euler time constant of the one filter into leaky neurons, if any."""
         synapses = {link.synapse for link in self.wiring.into(unit)}
         wanted = self.approximate and self.reader.has_cuba and len(synapses) == 1
         if not wanted or self.neurons[unit].tau is None:
             return None
         (synapse,) = synapses
-        filters = type(synapse) is nengo.Lowpass and synapse.tau > 0
-        return limits.euler_tau(synapse.tau, self.dt) if filters else None
+        if type(synapse) is not nengo.Lowpass or not np.all(synapse.tau):
+            return None
+        return limits.euler_tau(synapse.tau, self.dt)
 
     def _add(self, node: NIRNode, after: str | None = None) -> str:
         key = unused_name(type(node).__name__.lower(), self.nodes)
@@ -170,7 +176,7 @@ class GraphWriter:
         each = np.ravel(value) if np.size(value) == 1 else np.ravel(value)[order]
         return np.broadcast_to(each, order.shape).astype(self.dtype)
 
-    def _unit(self, unit: End, is_port: bool) -> NIRNode:
+    def _unit(self, unit: LinkEnd, is_port: bool) -> NIRNode:
         order = self.order(unit)
         if is_port:
             kind = nir.Output if isinstance(unit, nengo.Probe) else nir.Input
@@ -182,7 +188,7 @@ class GraphWriter:
         node.metadata = {} if unit.label is None else {"label": str(unit.label)}
         return node
 
-    def _neurons(self, unit: End, order: np.ndarray) -> NIRNode:
+    def _neurons(self, unit: LinkEnd, order: np.ndarray) -> NIRNode:
         reader, tau, step = self.reader, self.neurons[unit].tau, self.step
         if reader.exponential and tau is not None:
             order = order[(slice(None), *[slice(1)] * (order.ndim - 1))]
@@ -190,7 +196,9 @@ class GraphWriter:
         def each(value: ArrayLike) -> np.ndarray:
             return self._each(value, order)
 
-        threshold = np.nextafter(each(1), each(2)) if reader.exponential else each(1)
+        threshold = each(1 if reader.ignores_r else self.neurons[unit].threshold)
+        if reader.exponential:
+            threshold = np.nextafter(threshold, each(2))
         common = {"v_threshold": threshold, "v_reset": each(0)}
         if tau is None and reader.has_if:
             return nir.IF(r=each(1 / step), **common)
@@ -204,7 +212,7 @@ class GraphWriter:
         steps = readers.as_written(steps) if reader.exponential else steps
         return nir.LIF(tau=each(steps * step), **common)
 
-    def _entry(self, unit: End) -> str:
+    def _entry(self, unit: LinkEnd) -> str:
         """Where the links into ``unit`` end: for a probe, before its synapse."""
         key = self.keys[unit]
         if isinstance(unit, nengo.Probe):
@@ -220,9 +228,9 @@ class GraphWriter:
             seconds = limits.delay_of(synapse, self.dt) * self.dt
             return [nir.Delay(self._each(seconds, order))]
         nodes = [] if self.approximate else [nir.Delay(self._each(self.dt, order))]
-        if synapse.tau > 0:
+        if np.all(synapse.tau):
             values = limits.euler_tau(synapse.tau, self.dt), 1, 0
-            for _ in range(2 if isinstance(synapse, nengo.Alpha) else 1):
+            for _ in range(2 if limits.kind_of(synapse) is nengo.Alpha else 1):
                 nodes.append(nir.LI(*(self._each(x, order) for x in values)))
         return nodes
 
@@ -319,7 +327,9 @@ class GraphWriter:
         return {"target": self.reader.title.lower(), "ports": ports}
 
 
-def _keys(nodes: dict[End, NIRNode], ports: dict[End, str]) -> dict[End, str]:
+def _keys(
+    nodes: dict[LinkEnd, NIRNode], ports: dict[LinkEnd, str]
+) -> dict[LinkEnd, str]:
     """Each unit's key. Inputs and probes have the first choice of theirs."""
 
     def clean(name: str) -> str:

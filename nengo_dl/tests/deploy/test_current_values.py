@@ -80,3 +80,21 @@ def test_an_unseeded_network_exports_what_was_put_into_it(format, run, tmp_path)
             path = sim.export(tmp_path / "model", format, **options).path
     assert np.ptp(expected) > 0.5
     np.testing.assert_allclose(run(path), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("format, run", [("c", as_c), ("nir", as_nir)])
+def test_delays_that_were_learned_are_exported(format, run, tmp_path):
+    with nengo.Network(seed=0) as net:
+        x, y = nengo.Node(np.zeros(2), label="x"), nengo.Node(size_in=2)
+        pairs = {"indices": [[0, 0], [1, 1]], "weights": 1, "synapse": None}
+        projection = nengo_dl.Projection(x, y, delays=0.003, max_delay=0.008, **pairs)
+        nengo.Probe(y, label="y")
+    with nengo_dl.Simulator(net, dtype="float64") as sim:
+        (delays,) = (
+            p for p in sim._simulation.circuit.parameters if "delay" in p.attribute
+        )
+        sim._simulation.store.set({delays: delays.built * [0, 2]})
+        assert np.allclose(sim.data[projection].delays, [0, 0.006])
+        actual = run(sim.export(tmp_path / "model", format).path)
+    np.testing.assert_allclose(actual[:, 0], X[:, 0])
+    np.testing.assert_allclose(actual[:, 1], [0] * 6 + [*X[:-6, 1]])

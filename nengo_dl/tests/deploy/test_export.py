@@ -154,16 +154,16 @@ def test_an_export_passes_its_check(tmp_path, make, format, options):
 
 
 def test_a_wrong_export_never_replaces_the_earlier_one(tmp_path, monkeypatch):
-    from nengo_dl.deploy.stream import Stream
+    from nengo_dl.deploy.stream import StreamingStep
 
-    path, advance = tmp_path / "model.onnx", Stream.advance
+    path, advance = tmp_path / "model.onnx", StreamingStep.advance
     path.write_text("earlier")
 
     def forget_the_state(self, packed, given, *args, **kwargs):
         given = given | {"sim_step": given["sim_step"] * 0}
         return advance(self, packed, given, *args, **kwargs)
 
-    monkeypatch.setattr(Stream, "advance", forget_the_state)
+    monkeypatch.setattr(StreamingStep, "advance", forget_the_state)
     with nengo_dl.Simulator(recurrent()[0]) as sim:
         with pytest.raises(SimulationError, match="differs from the simulator's"):
             sim.export(path, "onnx")

@@ -248,26 +248,27 @@ def test_a_network_that_trains_fewer_constants_still_takes_all_of_a_files(tmp_pa
             sim.load_params(path)
 
 
-def test_trained_time_constants_reach_a_nir_file_and_others_are_refused(tmp_path):
+def test_trained_constants_go_out_to_a_nir_file_and_come_back(tmp_path):
     nir = pytest.importorskip("nir")
-    for names in (["tau_rc"], ["tau_rc", "threshold"], ["tau"]):
-        with nengo.Network() as net:
-            nengo_dl.configure_settings(trainable_constants=names)
-            ens = pool(nengo.Node([0]), nengo_dl.NirLIF(0.01))
-            nengo.Connection(ens.neurons, end := nengo.Node(size_in=3))
-            nengo.Probe(end)
-        with nengo_dl.Simulator(net) as sim:
-            spread(sim)
-            assert sim.cost_report(n_steps=20).rows
-            if names == ["tau_rc"]:
-                sim.export(tmp_path / "net.nir")
-                continue
-            with pytest.raises(ValidationError, match="Per(Neuron|Channel)"):
-                sim.export(tmp_path / "net.nir")
-    (lif,) = (
-        n for n in nir.read(tmp_path / "net.nir").nodes.values() if type(n) is nir.LIF
-    )
-    assert_allclose(lif.tau, 0.01 * FACTORS, rtol=1e-5)
+    with nengo.Network() as net:
+        names = ["tau_rc", "threshold", "amplitude", "tau"]
+        nengo_dl.configure_settings(trainable_constants=names, dtype="float64")
+        ens = pool(nengo.Node([0]), nengo_dl.NirLIF(0.01))
+        mixing = np.arange(9).reshape(3, 3)
+        nengo.Connection(ens.neurons, end := nengo.Node(size_in=3), transform=mixing)
+        probe = nengo.Probe(end)
+    with nengo_dl.Simulator(net) as sim:
+        spread(sim)
+        assert sim.cost_report(n_steps=20).rows
+        loaded = nengo_dl.from_nir(path := sim.export(tmp_path / "net.nir").path)
+        sim.run_steps(STEPS)
+    nodes = {type(node): node for node in nir.read(path).nodes.values()}
+    assert_allclose(nodes[nir.LIF].tau, 0.01 * FACTORS, rtol=1e-5)
+    assert_allclose(nodes[nir.LIF].v_threshold, FACTORS, rtol=1e-5)
+    assert np.ptp(nodes[nir.LI].tau) > 0
+    with nengo.Simulator(loaded, progress_bar=False) as back:
+        back.run_steps(STEPS)
+    assert_allclose(back.data[loaded.outputs["probe"]], sim.data[probe], atol=1e-6)
 
 
 @pytest.mark.parametrize("bounds", [(0, np.inf), (2, np.inf), (-np.inf, 4), (2, 4)])

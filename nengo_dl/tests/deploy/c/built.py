@@ -37,7 +37,7 @@ int main(int argc, char **argv)
 """
 
 
-def run(source, n_steps, *inputs):
+def run(source, n_steps, *inputs, flags=SANITIZED):
     """The outputs of ``model.c``, for (steps, size) inputs."""
     header = source.with_suffix(".h").read_text(encoding="utf-8")
     sizes = list(map(int, re.findall(r"^#define \w+_SIZE (\d+)", header, re.M)))
@@ -49,7 +49,7 @@ def run(source, n_steps, *inputs):
             arguments=", ".join(f"a[{k}]" for k in range(len(sizes))),
         )
     )
-    command = ["cc", *STRICT, *SANITIZED, main, source, "-lm", "-o", program]
+    command = ["cc", *STRICT, *flags, main, source, "-lm", "-o", program]
     subprocess.run(command, check=True)
     data = np.hstack([np.zeros((n_steps, 0)), *inputs]).astype("float32").tobytes()
     done = subprocess.run([program, str(n_steps)], input=data, capture_output=True)

@@ -77,11 +77,13 @@ def filtered():
     return net
 
 
-EACH = nengo_dl.NirLIF(np.geomspace(0.001, 0.05, 20), amplitude=0.001)
+EACH = nengo_dl.PerNeuron(
+    LIF, tau_rc=np.geomspace(0.001, 0.05, 20), threshold=np.linspace(1.3, 0.7, 20)
+)
 NETWORKS = {
     "if": lambda: dense(IF, 200),
     "lif": lambda: dense(LIF, 4),
-    "lif, a time constant each, deep": lambda: dense(EACH, 2, depth=6),
+    "lif, constants by neuron, deep": lambda: dense(EACH, 2, depth=6),
     "if, convolutional": lambda: convolutional(IF, 100),
     "lif, convolutional": lambda: convolutional(LIF, 3),
     "lif, convolutional in 1-D": lambda: convolutional(LIF, 3, (2, 9)),

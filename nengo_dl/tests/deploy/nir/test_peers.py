@@ -78,6 +78,8 @@ def test_a_converted_classifier_scores_in_each_reader_as_it_does_here(python, tm
         model,
         swap_activations={"relu": nengo_dl.NirIF()},
         calibration_data=images[:100],
+        inference_only=True,
+        feedback=False,
     ).net
     x, targets = (
         test.images[:, None].repeat(steps, axis=1),
