@@ -1,5 +1,8 @@
 """Networks with neuron types, synapses, rules and functions as users write them."""
 
+# Users write no annotations.
+# mypy: allow-untyped-defs, no-check-untyped-defs
+
 import collections
 
 import nengo

@@ -67,6 +67,6 @@ class Watchdog:
         return SimulationError(
             f"NaN or infinity appeared {when} in {listing(map(describe, lost), 3)}. "
             "Every value must stay finite: look there for a function that returns a "
-            "non-finite value, an unstable loop, or too high a learning rate, whose "
-            f"values overflow {dtype}.{wider}"
+            "non-finite value or reads past the end of a table, an unstable loop, or "
+            f"too high a learning rate, whose values overflow {dtype}.{wider}"
         )

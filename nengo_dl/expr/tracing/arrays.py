@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.special
@@ -48,7 +48,7 @@ class Contents:
         return self.value
 
 
-def _refusing(reason: str) -> Callable[..., NoReturn]:
+def _refusing(reason: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: refuse(reason)
 
 
@@ -188,7 +188,13 @@ class Traced(Symbolic):
         low, high = values.bounds(self.value)
         if not high - low < paths.MAX_PATHS:
             refuse("uses a changing value as a count, or as an index of a new list")
-        return next((i for i in range(int(low), int(high)) if self == i), int(high))
+        found = next((i for i in range(int(low), int(high)) if self == i), int(high))
+        if isinstance(equal := self == found, Traced):
+            paths.imply(equal.value)
+        return found
+
+    def __hash__(self) -> int:
+        return hash(self.__index__())
 
     def __len__(self) -> int:
         return len(self.grid)

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FunctionType
 
+#: The modules whose objects change as a simulation runs.
+SIMULATOR = ("nengo_dl.simulator", "nengo_dl.runtime.", "nengo_dl.storage.")
+
 _LIBRARIES = {"numpy", "scipy", "nengo", "keras", "tensorflow", "jax"}
 _LIBRARIES |= sys.stdlib_module_names - {"__main__"}
 

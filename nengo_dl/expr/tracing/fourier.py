@@ -52,7 +52,11 @@ class Complex:
 
 def as_complex(x: Any) -> Complex:
     """``x``, with an imaginary part."""
-    return x if isinstance(x, Complex) else Complex(as_traced(x), 0.0 * as_traced(x))
+    return (
+        x
+        if isinstance(x, Complex)
+        else Complex(as_traced(x), call_ufunc(np.multiply, x, 0.0))
+    )
 
 
 def _transform(function: Callable[..., np.ndarray]) -> Callable[..., Any]:

@@ -19,7 +19,7 @@ def root_of(array: np.ndarray) -> np.ndarray:
 
 def _same(a: object, b: object) -> bool:
     plain = type(a) is type(b) and isinstance(a, int | float | str | np.number)
-    return a is b or (plain and bool(a == b))
+    return a is b or (plain and repr(a) == repr(b))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,8 @@
 """Indexing by what changes from step to step: masks, and whole numbers."""
 
 import math
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from nengo_dl.expr.tracing.values import FLAG, Literal, Value
 # A changing index costs a pass over the whole array, so that has to be small. By time
 # alone it costs nothing, but then cannot be exported.
 _MAX_SEARCHED, _EXPORTED_ROWS = 2**13, 16
+_MAX_LISTED = 32
 
 
 def nonzero(x: Any) -> tuple[Selected]:
@@ -56,15 +59,32 @@ def _mask(index: Traced | Selected, length: int) -> Value | None:
     return None
 
 
+def _is_number(key: Any) -> bool:
+    changing = isinstance(key, Traced) and key.ndim == 0 and key.dtype.kind == "i"
+    return changing or type(key) is int
+
+
+def _are_numbers(key: Any) -> bool:
+    whole = isinstance(key, Traced) and key.ndim == 1 and key.dtype.kind == "i"
+    return whole and len(key) <= _MAX_LISTED
+
+
 def _row_flags(index: Traced, view: Traced, axis: int) -> Traced:
     if view.size > _MAX_SEARCHED:
         refuse(f"has a changing index into more than {_MAX_SEARCHED} elements")
     rows = np.arange(view.shape[axis]).reshape(-1, *[1] * (view.ndim - axis - 1))
-    return (index == as_traced(rows)) | (index == as_traced(rows - len(rows)))
+    forwards, backwards = (
+        arrays.call_ufunc(np.equal, index, r) for r in (rows, rows - len(rows))
+    )
+    return forwards | backwards
 
 
 def get(array: Traced, key: Any) -> Any:
     """``array[key]``. A number that is out of range gives NaN."""
+    if isinstance(key, tuple) and len(key) > 1 and all(map(_is_number, key)):
+        return reduce(operator.getitem, key, array)
+    if _are_numbers(key):
+        return as_traced([array[i] for i in key])
     view, index, axis = _split(array, key)
     length, shape = view.shape[axis], view.shape[:axis] + view.shape[axis + 1 :]
     if (mask := _mask(index, length)) is not None:
@@ -85,6 +105,12 @@ def get(array: Traced, key: Any) -> Any:
 
 def put(array: Traced, key: Any, new: Any) -> None:
     """``array[key] = new``."""
+    if _are_numbers(key):
+        rows = as_traced(np.zeros((len(key), *array.shape[1:]), array.dtype))
+        rows[...] = new
+        for i, row in zip(key, rows, strict=True):
+            array[i] = row
+        return
     view, index, axis = _split(array, key)
     if (mask := _mask(index, view.shape[axis])) is not None:
         selected = Selected(view, mask, axis - view.ndim)

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -221,17 +222,39 @@ def _cross(a: Any, b: Any) -> Traced:
     return a[[1, 2, 0]] * b[[2, 0, 1]] - a[[2, 0, 1]] * b[[1, 2, 0]]
 
 
+def _cofactors(matrix: Any) -> Traced:
+    matrix = call_ufunc(np.multiply, matrix, 1.0)
+    if matrix.shape == (2, 2):
+        (a, b), (c, d) = matrix
+        return as_traced([[d, -c], [-b, a]])
+    if matrix.shape != (3, 3):
+        refuse("inverts a changing matrix that is not 2 by 2 or 3 by 3")
+    return as_traced([_cross(matrix[i - 2], matrix[i - 1]) for i in range(3)])
+
+
 def _determinant(matrix: Any) -> Any:
-    if (matrix := as_traced(matrix)).shape != (2, 2):
-        refuse("inverts a changing matrix that is not 2 by 2")
-    return 1.0 * matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0]
+    return reductions.total(as_traced(matrix)[0] * _cofactors(matrix)[0])
 
 
 def _inverse(matrix: Any) -> Traced:
     if not is_changing(matrix):
         return call(np.linalg.inv, matrix)
-    determinant, ((a, b), (c, d)) = _determinant(matrix), as_traced(matrix)
-    return as_traced([[d, -b], [-c, a]]) / determinant
+    return _cofactors(matrix).T / _determinant(matrix)
+
+
+def _log_sum_exp(x: Any) -> Any:
+    top = reductions.largest(x)
+    return top + call_ufunc(np.log, reductions.total(call_ufunc(np.exp, x - top)))
+
+
+def _of_time(function: Function) -> Function:
+    """For an elementwise function that NumPy alone can compute."""
+    return lambda x, *args, **options: arrays.apply(
+        Elementary(
+            function.__name__, lambda v: function(v, *concrete(args), **options), None
+        ),
+        x,
+    )
 
 
 def _sliding(function: Function) -> Function:
@@ -298,7 +321,9 @@ def _softmax(x: Any, axis: int | None = None) -> Any:
 def _extreme(function: Function, beats: Function) -> Function:
     """Python's ``max`` or ``min``, which keep the first of equals, with no branch."""
 
-    def extreme(*args: Any) -> Any:
+    def extreme(*args: Any, **options: Any) -> Any:
+        if options:
+            return function(*args, **options)
         best, *others = args[0] if len(args) == 1 else args
         for other in others:
             if not is_changing((best, other)):
@@ -453,10 +478,16 @@ FUNCTIONS: dict[Any, Function] = {
     np.linalg.inv: _inverse,
     np.linalg.solve: lambda a, b: reductions.dot(_inverse(a), b),
     scipy.special.softmax: _softmax,
+    scipy.special.logsumexp: _log_sum_exp,
+    np.cumprod: lambda x: as_traced(
+        list(accumulate(as_traced(x).ravel(), operator.mul))
+    ),
+    math.prod: lambda items: reduce(operator.mul, items, 1),
+    math.fsum: lambda items: as_python(sum(items), FLOAT),
     **_named(
         math,
         "sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt cbrt fabs "
-        "fmod hypot copysign isnan isinf isfinite radians degrees",
+        "fmod copysign isnan isinf isfinite radians degrees",
         lambda f: _from_math(getattr(np, f.__name__)),
     ),
     **_named(
@@ -467,6 +498,7 @@ FUNCTIONS: dict[Any, Function] = {
     **_named(
         math, "floor ceil trunc", lambda f: _from_math(getattr(np, f.__name__), WHOLE)
     ),
+    math.hypot: lambda *args: as_python(reductions.norm(list(args))),
     math.pow: _from_math(np.power),
     math.erf: _from_math(scipy.special.erf),
     float: _scalar(FLOAT),
@@ -552,6 +584,9 @@ def call(function: Function, *args: Any, **options: Any) -> Any:
     if not is_changing((args, list(options.values()))):
         options = {name: concrete(option) for name, option in options.items()}
         return _traced_result(function(*concrete(args), **options))
+    name = f"{function.__module__}.{function.__name__}"
+    if name.startswith("scipy.signal.") and name.endswith((".square", ".sawtooth")):
+        return _of_time(function)(*args, **options)  # That module is slow to import.
     if function not in FUNCTIONS:
         refuse(f"calls {function.__name__} on a changing value")
     return FUNCTIONS[function](*args, **options)

@@ -55,8 +55,8 @@ class Framework(Protocol):
     def is_frozen(self, descriptor: object) -> bool | None:
         """For a descriptor that only keeps a value, whether that is for ever."""
 
-    def parts(self, thing: object) -> list[object] | None:
-        """What one of its objects holds outside its ``__dict__``."""
+    def attributes(self, thing: object) -> Mapping[str, object] | None:
+        """What one of its objects holds, by name."""
 
 
 def _refusing_change(self: Any, *args: object) -> NoReturn:
@@ -265,6 +265,9 @@ class Scene:
             return self._array(x, name)
         if type(x) is np.ndarray and id(root_of(x)) in self._owned:
             return self._array(x, name)
+        if type(x) in (set, frozenset) and all(type(item) in _PLAIN for item in x):
+            self._watch(x, name)
+            return frozenset(x)
         if type(x) not in (tuple, list, dict, OrderedDict) or len(x) > MAX_LISTED:
             return self.reached[id(x)][1]
         if not isinstance(x, tuple):
@@ -416,6 +419,8 @@ class Scene:
         if type(f) is partial:
             options = {**self.wrap(f.keywords, name), **options}
             return self.call(f.func, name, (*self.wrap(f.args, name), *args), options)
+        if type(f) is np.poly1d:
+            return library.call(np.polyval, self.wrap(f.coeffs, name), *args)
         if (replacement := self._framework.replacement(f)) is not None:
             return replacement(*args, **options)
         if isinstance(f, types.FunctionType) and not is_library(module_of(f)):

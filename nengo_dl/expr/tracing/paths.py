@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nengo_dl.expr.tracing import elementary, values
 from nengo_dl.expr.tracing.refusal import refuse
 from nengo_dl.expr.tracing.values import Literal, Value
 
-#: The most ways through one function, and the most array operations on one way.
-MAX_PATHS, MAX_OPERATIONS = 64, 1000
+#: The most ways through one function, and the most array operations on all of them.
+MAX_PATHS, MAX_OPERATIONS = 64, 10_000
 
 Results = dict[str, Value]
 
@@ -18,6 +18,7 @@ Results = dict[str, Value]
 class _Path:
     decisions: dict[Value, bool]
     operations: int = 0
+    implied: set[Value] = field(default_factory=set)
 
 
 _PATH: ContextVar[_Path] = ContextVar("path")
@@ -32,9 +33,16 @@ def decide(flag: Value) -> bool:
     """Which way this run goes at a condition."""
     if isinstance(flag, Literal):
         return bool(flag.data[0])
+    if flag in _PATH.get().implied:
+        return True
     decisions = _PATH.get().decisions
     _check_paths(len(decisions) + 1)
     return decisions.setdefault(flag, True)
+
+
+def imply(flag: Value) -> None:
+    """Note a condition that follows from the way that this run has gone."""
+    _PATH.get().implied.add(flag)
 
 
 def count_operation() -> None:
@@ -47,16 +55,17 @@ def count_operation() -> None:
 
 def explore(run: Callable[[], Results]) -> Results:
     """What ``run`` gives, as a choice between its results on every path."""
-    count = 0
+    count = operations = 0
 
     def follow(taken: dict[Value, bool]) -> Results:
-        nonlocal count
-        path = _Path(dict(taken))
+        nonlocal count, operations
+        path = _Path(dict(taken), operations)
         token = _PATH.set(path)
         try:
             results = run()
         finally:
             _PATH.reset(token)
+        operations = path.operations
         count += len(path.decisions) - len(taken)
         _check_paths(count + 1)
         while len(path.decisions) > len(taken):

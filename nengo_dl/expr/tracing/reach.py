@@ -3,11 +3,11 @@
 import gc
 import sys
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nengo_dl.expr.tracing.bytecode import is_library, module_of, names_in
+from nengo_dl.expr.tracing.bytecode import SIMULATOR, is_library, module_of, names_in
 from nengo_dl.expr.tracing.guards import Binding, Guard, root_of
 from nengo_dl.expr.tracing.outside import Framework
 
@@ -16,7 +16,9 @@ _MOST = 50_000
 _ATOMS = frozenset((type(None), bool, int, float, str, bytes, np.float64))
 _BY_ANY_NAME = {"setattr", "delattr", "globals", "vars", "exec", "eval", "__setattr__"}
 _BY_ANY_NAME |= {"__dict__", "__globals__", "cell_contents", "f_globals"}
-_CALLED = {"step", "make_step", "init_signals", "sample"}
+#: An attribute of this name is reached whether or not code names it.
+CALLED = "(called)"
+_ENTRIES = {CALLED, "step", "make_step", "init_signals", "sample"}
 _NEVER_CALLED = ("__init__", "__new__", "__post_init__", "__setstate__")
 
 
@@ -34,8 +36,8 @@ class Reach:
         homes = (getattr(x, "__func__", x) for x in (*roots, *others))
         self._homes = {module_of(x).partition(".")[0] for x in homes}
         self._objects: dict[int, object] = {}
-        self._named, self._stored = set(_CALLED), set[str]()
-        self._scopes: list[dict[str, object] | types.MappingProxyType[str, object]] = []
+        self._named, self._stored = set(_ENTRIES), set[str]()
+        self._scopes: list[Mapping[str, object]] = []
         pending = list(roots)
         while pending and len(self._objects) < _MOST:
             thing = pending.pop()
@@ -49,7 +51,7 @@ class Reach:
     def _is_library(self, module: str) -> bool:
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         foreign = "-packages" in file and module.partition(".")[0] not in self._homes
-        return foreign or is_library(module)
+        return foreign or is_library(module) or module.startswith(SIMULATOR)
 
     def _by_name(self) -> Iterator[object]:
         """What the code names in the classes and modules that it reaches."""
@@ -73,8 +75,9 @@ class Reach:
             return self._inside_function(thing)
         if isinstance(thing, np.ndarray):
             return [thing.base, *(thing.flat if thing.dtype.hasobject else ())]
-        if (parts := self._framework.parts(thing)) is not None:
-            return parts
+        if (attributes := self._framework.attributes(thing)) is not None:
+            self._scopes.append(attributes)
+            return [type(thing)]
         return [type(thing), *gc.get_referents(thing)]
 
     def _inside_function(self, f: types.FunctionType) -> list[object]:

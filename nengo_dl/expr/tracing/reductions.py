@@ -155,7 +155,7 @@ def norm(
     x: Any, ord: Any = None, axis: int | None = None, keepdims: bool = False
 ) -> Any:
     """``np.linalg.norm``, of vectors, or Frobenius's."""
-    x = as_traced(x) * 1.0
+    x = call_ufunc(np.multiply, x, 1.0)
     if ord is None or (ord == 2 and (axis is not None or x.ndim == 1)):
         return _root(total(x * x, axis, keepdims=keepdims))
     if ord not in (1, math.inf) or not (isinstance(axis, int) or x.ndim == 1):
@@ -170,7 +170,7 @@ def place_of(extreme: Callable[..., Any], x: Any, axis: int | None = None) -> An
         x, axis = x.moved(np.ravel), 0
     places = np.indices(x.shape)[axis]
     found = (x == extreme(x, axis, keepdims=True)) | (x != x)
-    return smallest(choose(found, places, x.shape[axis]), axis)
+    return smallest(choose(found, places, x.shape[axis] - 1), axis)
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:

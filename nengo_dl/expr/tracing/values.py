@@ -103,12 +103,12 @@ class LookedUp(Value):
 
 
 V = TypeVar("V", bound=Value)
-_VALUES: weakref.WeakValueDictionary[Hashable, Value] = weakref.WeakValueDictionary()
+_VALUES: weakref.WeakValueDictionary[object, Value] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
 
 def _one(value: V, detail: Hashable = None) -> V:
-    key = type(value), value.size, value.dtype, value.args, value.timed, detail
+    key: object = type(value), value.size, value.dtype, value.args, value.timed, detail
     with _LOCK:
         return _VALUES.setdefault(key, value)  # type: ignore[return-value]
 

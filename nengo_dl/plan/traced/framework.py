@@ -2,7 +2,7 @@
 
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 from nengo.builder import Operator
 from nengo.neurons import NeuronType
 from nengo.params import FrozenObject, Parameter, iter_params
+from nengo.utils import numpy as npext
 
 from nengo_dl import expr, models
 from nengo_dl.expr import Expr, Formula, passes
 from nengo_dl.expr.numpy import evaluate
-from nengo_dl.expr.tracing import arrays
-from nengo_dl.expr.tracing.bytecode import module_of
+from nengo_dl.expr.tracing import arrays, reductions
+from nengo_dl.expr.tracing.bytecode import SIMULATOR, module_of
 from nengo_dl.expr.tracing.elementary import Elementary
 from nengo_dl.expr.tracing.outside import real_of
+from nengo_dl.expr.tracing.reach import CALLED
 from nengo_dl.expr.tracing.refusal import refuse
 from nengo_dl.models import Defined, NeuronModel
 
@@ -101,14 +103,32 @@ def _make_filter(synapse: Any, *args: Any, **named: Any) -> object:
     return object()
 
 
+def _new_filter(cls: Any, *args: Any, **named: Any) -> types.SimpleNamespace:
+    """A filter that a user's ``make_step`` makes, for its state and its step."""
+    synapse = cls(*arrays.concrete(args), **named)
+
+    def make_state(*args: Any, **named: Any) -> dict[str, Any]:
+        named = {name: real_of(value) for name, value in named.items()}
+        state = synapse.make_state(*real_of(args), **named)
+        return {name: arrays.as_traced(array) for name, array in state.items()}
+
+    return types.SimpleNamespace(
+        make_state=make_state, make_step=lambda *_, **__: object()
+    )
+
+
 _FILTER_STEPS = ("NoX", "OneX", "OneXScalar", "NoD", "General")
 _REPLACEMENTS: dict[object, Callable[..., Any]] = {
     NeuronType.current: _current,
+    npext.norm: lambda x, axis=None, keepdims=False: reductions.norm(
+        x, None, axis, keepdims
+    ),
+    npext.rms: lambda x, **options: reductions.mean(x**2, **options) ** 0.5,
     Defined.step: partial(_step, Defined.step, None),
     nengo.LinearFilter.make_step: _make_filter,
     **{getattr(nengo.LinearFilter, n).__call__: _filter for n in _FILTER_STEPS},
 }
-_CHANGING = ("nengo_dl.simulator", "nengo_dl.runtime.", "nengo_dl.storage.")
+_FAMILIES = ("objects", "ensembles", "nodes", "connections", "probes", "networks")
 _SIGNAL_FIELDS = ("shape", "size", "ndim", "dtype", "name")
 
 
@@ -117,9 +137,13 @@ class Nengo:
 
     def replacement(self, function: object) -> Callable[..., Any] | None:
         """Our definition of a neuron type's or a filter's method."""
+        if any(
+            function is cls for cls in (nengo.Lowpass, nengo.Alpha, nengo.LinearFilter)
+        ):
+            return partial(_new_filter, function)
         if not isinstance(function, types.FunctionType):
             return None
-        if module_of(function).startswith(_CHANGING):
+        if module_of(function).startswith(SIMULATOR):
             refuse("reads the simulator, which changes as it runs")
         owner, _, name = function.__qualname__.rpartition(".")
         cls = getattr(sys.modules.get(module_of(function)), owner, None)
@@ -143,14 +167,23 @@ class Nengo:
             return home.startswith("nengo.builder.") or None
         return None
 
-    def parts(self, thing: object) -> list[object] | None:
-        """Networks and simulators lead to everything: those are judged by names."""
-        cls = type(thing)
-        if isinstance(thing, FrozenObject):
-            own = (getattr(thing, name, None) for name in iter_params(thing))
-            return [cls, *vars(thing).values(), *own]
-        ours = module_of(cls).startswith(("nengo.", "nengo_dl.simulator"))
-        return [] if ours and not isinstance(thing, Operator) else None
+    def attributes(self, thing: object) -> Mapping[str, object] | None:
+        """Networks and simulators lead everywhere, so only what code names counts."""
+        home = module_of(type(thing))
+        if isinstance(thing, FrozenObject | nengo.base.NengoObject):
+            held = {name: getattr(thing, name, None) for name in iter_params(thing)}
+            held |= vars(thing)
+            # Nengo's own code may call all that a process or a neuron type holds.
+            return (
+                {CALLED: [*held.values()]} if isinstance(thing, FrozenObject) else held
+            )
+        if home.startswith(("nengo.", *SIMULATOR)) and not isinstance(thing, Operator):
+            # Properties hand out private attributes, and ``all_nodes`` and its kin.
+            held = {k.lstrip("_"): x for k, x in getattr(thing, "__dict__", {}).items()}
+            if isinstance(thing, nengo.Network):
+                held |= {f"all_{k}": [held[k], held["networks"]] for k in _FAMILIES}
+            return held
+        return None
 
 
 NENGO = Nengo()

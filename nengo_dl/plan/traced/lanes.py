@@ -13,9 +13,10 @@ import numpy as np
 from nengo_dl.expr.tracing import elementary, values
 from nengo_dl.expr.tracing.values import FLAG, Gathered, Literal, Mapped, Value
 
-_BOUNDED = {np.add, np.subtract, np.multiply, np.negative, np.positive, np.absolute}
+_BOUNDED: set[object] = {np.add, np.subtract, np.multiply, np.negative, np.positive}
 _BOUNDED |= {np.maximum, np.minimum, np.sin, np.cos, np.tanh, np.arctan, np.square}
-_BOUNDED |= {np.sign, np.floor, np.ceil, np.rint, np.trunc, np.where, np.asarray}
+_BOUNDED |= {np.absolute, np.sign, np.floor, np.ceil, np.rint, np.trunc}
+_BOUNDED |= {np.where, np.asarray}
 
 #: Single flags, each with the value that it has.
 Conditions = frozenset[tuple[Value, bool]]

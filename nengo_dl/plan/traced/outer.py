@@ -73,9 +73,9 @@ def as_outer(
         for factors in parts or ():
             product = [Outer(one, one)]
             for factor in factors:
-                pairs = [(a, b) for a in product for b in terms(factor) or [None]]
-                product = [x for a, b in pairs if b and (x := _product(a, b, one))]
-                if len(product) < len(pairs):
+                pairs = [(a, b) for a in product for b in terms(factor) or ()]
+                product = [x for a, b in pairs if (x := _product(a, b, one))]
+                if not pairs or len(product) < len(pairs):
                     return None
             found += product
         return found if 0 < len(found) <= _MOST_TERMS else None

@@ -146,6 +146,10 @@ class Tracing:
             for value in values.ordered(code.results.values()):
                 if not values.has_kernel(value):
                     refuse("computes a function of time that only NumPy has")
+        if self._circuit.settings.dtype == "float64":
+            computed = values.ordered(code.results.values(), stop=lambda x: x.timed)
+            if any(x.dtype == np.float32 and not x.timed for x in computed):
+                refuse("rounds to float32, which a float64 simulation does not")
         self._harmless.remove(op)
         self.codes[op] = code
 

@@ -191,13 +191,29 @@ class Stepping(Depressing):
     RATE = 0.3
 
 
+class HighPass(Hidden):
+    def make_step(self, shape_in, shape_out, dt, rng, state):
+        low = nengo.Lowpass(0.01)
+        inner = low.make_step(
+            shape_in, shape_out, dt, rng, low.make_state(shape_in, shape_out, dt)
+        )
+        return lambda t, x: x - inner(t, x)
+
+
 class Rectifying(nengo.LinearFilter):
     def make_step(self, shape_in, shape_out, dt, rng, state):
         inner = super().make_step(shape_in, shape_out, dt, rng, state)
         return lambda t, x: inner(t, np.maximum(x, 0))
 
 
-SYNAPSES = Depressing(), Shifting(), Hidden(), Stepping(), Rectifying([1], [0.01, 1])
+SYNAPSES = (
+    Depressing(),
+    Shifting(),
+    Hidden(),
+    Stepping(),
+    HighPass(),
+    Rectifying([1], [0.01, 1]),
+)
 SYNAPSES += Rectifying([1], [1e-5, 0.01, 1]), Rectifying([0.002, 1], [0.01, 1])
 
 

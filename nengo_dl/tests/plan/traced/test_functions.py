@@ -13,8 +13,10 @@ from types import SimpleNamespace
 import nengo
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.special
 from nengo.exceptions import SimulationError
+from nengo.utils.numpy import rms
 
 import nengo_dl
 from nengo_dl.tests.oracle import ENGINES, assert_matches, reference
@@ -28,6 +30,7 @@ from nengo_dl.tests.plan.traced.support import (
 MATRIX = np.arange(12.0).reshape(3, 4) / 7 - 0.6
 TABLE = np.cos(np.arange(80.0)).reshape(40, 2)
 GAINS = {"p": 2.0, "d": [0.5, -1.0]}
+CUBIC = np.poly1d([1, 0, -2, 0.5])
 LEVELS = [0.2, -0.7, 1.0]
 Point = collections.namedtuple("Point", "x y")
 TARGET, OPTIONS = Point(0.3, -0.2), SimpleNamespace(limit=0.4, debug=False)
@@ -108,6 +111,12 @@ def winner(t, x):
     return y
 
 
+def two_winners(t, x):
+    y, best = np.zeros(4), np.argsort(x)[-2:]
+    y[best] = x[best]
+    return y
+
+
 def loops(t, x):
     total = 0.0
     for i, (a, b) in enumerate(zip(x, reversed(x), strict=True)):
@@ -142,6 +151,16 @@ PURE = [
     *(lorenz, runge_kutta, branches, in_place, winner, loops, normalised, typed),
     *(Arm(), Arm().tip, doubled(lorenz), lambda t, x: SLOWER(t, x)),
     lambda t, x: x,
+    lambda t, x: {0: x[0], 1: -1.0}[int(t * 100) % 2] + LEVELS[np.argmin(x[:3])],
+    lambda t, x: (
+        MATRIX[np.argmax(x[:3]), np.argmin(x)] + max(range(3), key=lambda i: x[i])
+    ),
+    lambda t, x: np.linalg.solve(
+        np.tanh(np.outer(x[:3], x[1:])) + 4 * np.eye(3), x[:3]
+    ),
+    lambda t, x: np.cumprod(x) + math.prod(x) + math.hypot(*x) + CUBIC(x),
+    lambda t, x: x * scipy.signal.square(200 * t) + scipy.special.logsumexp(x) + rms(x),
+    two_winners,
     lambda t, x: Arm(x[0]).tip(t, x),
     lambda t, x: (x[0] * x[1], 1.0, t),
     lambda t, x: MATRIX @ x + MATRIX.dot(x**2) - np.dot(x[:3], MATRIX)[1:],
@@ -314,6 +333,7 @@ IMPURE = [
     (_counter(), 2, "changes count"),
     (marks_a_class, 1, "changes Arm.last"),
     (lambda t, x: x + SHARED, 0, "memory belongs to something else"),
+    (lambda t, x: x.astype(np.float32) * 3, 0, "rounds to float32"),
     (logs_rarely, 2, "changes CALLS"),
     (forgives, 3, "handles an exception"),
     (insists, 2, "can raise ValueError"),

@@ -124,9 +124,12 @@ def test_fit_learns_through_spikes_and_follows_a_changed_attribute(rng):
 
 
 @only_tensorflow
-@pytest.mark.parametrize("format", ["litert", "c"])
+@pytest.mark.parametrize(
+    "format", ["onnx", "c", pytest.param("litert", marks=pytest.mark.heavy)]
+)
 def test_users_code_is_exported(tmp_path, format):
-    net = network(Saturating(), scale=1.5)
+    with network(Saturating(), scale=1.5) as net:
+        classes.populations(classes.Exponential())
     with simulator(net, dtype="float32") as sim:
         result = sim.export(tmp_path / "model", format)
     assert result.checked and result.error < 1e-3

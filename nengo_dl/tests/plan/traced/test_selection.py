@@ -169,6 +169,38 @@ def test_a_reader_of_what_python_changes_stays_in_python(reader, stays):
     assert len(in_python(in_both(scenario))) == 2 + stays
 
 
+@pytest.mark.parametrize("route", ["network", "node"])
+def test_python_may_reach_a_value_through_one_of_nengos_objects(route):
+    class Gain:
+        value = 1.0
+
+        def __call__(self, t, x):
+            return self.value * shared["gain"] * x
+
+        def choose(self, value):
+            self.value = value
+
+    def scenario(start):
+        def by_network(t):
+            net.options["gain"] = 1.0 + (0.01 < t < 0.02)
+            return 0
+
+        def by_node(t):
+            net.nodes[1].output.choose(1.0 + (0.01 < t < 0.02))
+            return 0
+
+        with through(Gain()) as net:
+            net.options = shared
+            writer = nengo.Node(
+                by_network if route == "network" else by_node, size_out=1
+            )
+            nengo.Connection(writer, net.nodes[1][0], synapse=None)
+        start(net).run_steps(30)
+
+    shared = {"gain": 1.0}
+    assert any("may change" in reason for reason in in_python(in_both(scenario)))
+
+
 def test_a_change_that_no_analysis_foresaw_is_an_error():
     box, asked, done = [1.0], threading.Semaphore(0), threading.Semaphore(0)
 
