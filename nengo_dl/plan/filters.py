@@ -144,7 +144,8 @@ def filter_unit(flow: Flow, op: Any, update: bool) -> Unit:
     if isinstance(op.process, PerChannel) and not tuned:
         own = {"fixed_log_tau": np.log(op.process.tau)}
     system = system_of(op.process, dt)
-    order, slow = len(system.A), precision.is_slow(flow, _slowest(system), bool(tuned))
+    order, h = len(system.A), _slowest(system)
+    slow = precision.is_slow(flow, h, bool(tuned)) or precision.is_slowed(flow, op, h)
     kind = kinds.Filter(order, tuned[0].attribute if tuned else "".join(own), slow)
     state = {name: flow.state(op.output, name) for name in state_names(order)[:order]}
     if kind.slow:

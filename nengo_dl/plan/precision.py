@@ -8,7 +8,7 @@ which JAX gives only under global switches, and many devices not at all.
 """
 
 import numpy as np
-from nengo.builder import Signal
+from nengo.builder import Operator, Signal
 from numpy.typing import ArrayLike
 
 from nengo_dl.expr.passes import RESIDUAL
@@ -18,12 +18,25 @@ from nengo_dl.plan.flow import Flow, Port
 SLOWEST = 2.0**-11
 # Training may lengthen a time constant, and the state must not depend on its value.
 _TRAINING_MARGIN = 8
+# A state that moves further than this in a step gains little from compensation.
+_QUICK = 2.0**-3
 
 
 def is_slow(flow: Flow, h: ArrayLike, tuned: bool = False) -> bool:
     """Whether a state that moves by this fraction in a step needs compensation."""
     limit = SLOWEST * (_TRAINING_MARGIN if tuned else 1)
     return flow.circuit.settings.dtype == "float32" and bool(np.min(h) < limit)
+
+
+def is_slowed(flow: Flow, op: Operator, h: float) -> bool:
+    """
+    Whether feedback may make a synapse slow, as it does in an integrator of nodes.
+
+    A loop through neurons is not counted: their error is far above that of rounding.
+    """
+    if h >= _QUICK or not is_slow(flow, 0):
+        return False
+    return any(signal.base in flow.usage.fed_back for signal in op.reads)
 
 
 def residual(flow: Flow, signal: Signal, part: str = "") -> Port:

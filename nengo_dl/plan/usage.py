@@ -1,8 +1,12 @@
 """Which operators touch each signal."""
 
 from collections import defaultdict
+from contextlib import suppress
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 from nengo.builder import Operator, Signal
+from nengo.builder.neurons import SimNeurons
 
 from nengo_dl.plan.circuit import Circuit
 
@@ -26,6 +30,27 @@ class Usage:
         self._probed = {output.signal.base for output in circuit.outputs}
         #: The parameters that some operator changes.
         self.learned = {p.signal for p in circuit.parameters} & self.writers.keys()
+
+    @cached_property
+    def fed_back(self) -> set[Signal]:
+        """The base signals in or after a loop with no neurons or learned weights."""
+        sources = {
+            signal: [
+                read.base
+                for op in ops
+                if not isinstance(op, SimNeurons)
+                for read in op.reads
+                if read.base not in self.learned
+            ]
+            for signal, ops in self.writers.items()
+        }
+        sorter, left = TopologicalSorter(sources), set(sources)
+        with suppress(CycleError):
+            sorter.prepare()
+        while ready := sorter.get_ready():
+            left.difference_update(ready)
+            sorter.done(*ready)
+        return left
 
     def only_writer(self, op: Operator, signal: Signal) -> bool:
         """Whether ``signal`` is no view, and changes through ``op`` alone."""

@@ -38,6 +38,19 @@ def test_slow_synapses_reach_their_input(engine):
 
 
 @each_engine
+def test_a_synapse_that_feedback_makes_slow_reaches_its_input(engine):
+    tau, leak = 0.1, 0.02
+    with nengo.Network() as net:
+        x = nengo.Ensemble(1, 1, neuron_type=nengo.Direct())
+        nengo.Connection(nengo.Node(1), x, transform=leak, synapse=tau)
+        nengo.Connection(x, x, transform=1 - leak, synapse=tau)
+        probe = nengo.Probe(x, sample_every=10)
+    pole = 1 + leak * np.expm1(-1e-4 / tau)
+    right = 1 - pole ** (np.arange(1, 6) * 100_000 - 1)
+    assert_allclose(run(net, 500_000, engine, 1e-4)[probe][:, 0], right, rtol=1e-4)
+
+
+@each_engine
 def test_a_slow_filter_of_high_order_settles_where_it_does_in_float64(engine):
     synapse = nengo.Lowpass(10).combine(nengo.Lowpass(0.003))
     for tau in np.linspace(0.004, 0.02, 5):
