@@ -418,12 +418,22 @@ def _simplest(ufunc: np.ufunc, dtype: np.dtype, parts: list[Value]) -> Value:
             return values.mapped(elementary.fixed_power(exponent), dtype, x)
     if ufunc is np.reciprocal and dtype.kind == "f":
         ufunc, parts = np.divide, [values.literal(dtype.type(1)), x]
-    # As usually written, the sigmoid and softplus would overflow in float32 from 89 on.
+    # As usually written, sigmoid, softplus and softmax overflow in float32 from 89 on.
     if (power := _in_one_plus_exp(last)) is not None and ufunc is np.divide:
+        if values.is_ufunc(x, np.exp) and x.args[0] is power:
+            return values.ufunc(scipy.special.expit, power, dtype=dtype)
         sigmoid = values.ufunc(scipy.special.expit, values.ufunc(np.negative, power))
         ufunc, parts = np.multiply, [x, sigmoid]
     elif power is not None and ufunc is np.log:
         ufunc, parts = np.logaddexp, [values.literal(0.0), power]
+    elif (
+        ufunc is np.divide
+        and values.is_ufunc(x, np.exp)
+        and last is values.summed(x, 1)
+    ):
+        top = as_traced(fresh(x.args[0], (-1,)).max()).value
+        x = values.ufunc(np.exp, values.ufunc(np.subtract, x.args[0], top))
+        parts = [x, values.summed(x, 1)]
     if ufunc is np.log1p and values.is_ufunc(x, np.exp):
         ufunc, parts = np.logaddexp, [values.literal(0.0), x.args[0]]
     return values.ufunc(ufunc, *parts, dtype=dtype)

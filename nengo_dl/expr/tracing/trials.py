@@ -98,3 +98,17 @@ def check(
     finally:
         for name, array in arrays.items():
             array[...] = before[name]
+
+
+def overflows_float32(
+    arrays: Mapping[str, np.ndarray], results: Results, dt: float
+) -> bool:
+    """Whether float32 gives NaN or infinity on the way to a result of ordinary size."""
+    order = values.ordered(results.values())
+    cases = _cases(arrays, order, dt)
+    ordinary = np.resize(_SCALES, (len(cases[STEP]), 1)) < _SCALES.max()
+    double, single = (values.evaluate(order, cases, narrow) for narrow in (False, True))
+    return any(
+        (ordinary & (np.abs(double[x]) < 1e6) & ~np.isfinite(single[x])).any()
+        for x in results.values()
+    )

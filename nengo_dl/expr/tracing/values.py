@@ -333,9 +333,9 @@ def ordered(
 
 
 def evaluate(
-    order: Iterable[Value], known: dict[str, np.ndarray]
+    order: Iterable[Value], known: dict[str, np.ndarray], single: bool = False
 ) -> dict[Value, np.ndarray]:
-    """Each of the ``ordered`` values as ``(cases or 1, size)``."""
+    """Each of the ``ordered`` values as ``(cases or 1, size)``, perhaps in float32."""
     found: dict[Value, np.ndarray] = {}
     with np.errstate(all="ignore"):  # Both sides of a choice are computed.
         for value in order:
@@ -343,4 +343,6 @@ def evaluate(
                 found[value] = known[value.name]
             else:
                 found[value] = value.compute(*[found[arg] for arg in value.args])
+                if single and value.dtype == FLOAT and not value.timed:
+                    found[value] = found[value].astype(np.float32)
     return found

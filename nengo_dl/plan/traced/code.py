@@ -22,7 +22,7 @@ from nengo_dl.expr.tracing.guards import Guards, root_of
 from nengo_dl.expr.tracing.paths import Results
 from nengo_dl.expr.tracing.refusal import Untraceable, refuse
 from nengo_dl.expr.tracing.trace import Trace, Work, before, follow, trace
-from nengo_dl.expr.tracing.trials import STEP, TIME
+from nengo_dl.expr.tracing.trials import STEP, TIME, overflows_float32
 from nengo_dl.expr.tracing.values import Given, Value
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import index_of
@@ -257,6 +257,16 @@ class Code:
             live |= {name: found.results[name] for name in sorted(more)}
         return live
 
+    def check_precision(self, dtype: str) -> None:
+        """Refuse code whose results the simulator's dtype would spoil."""
+        order = values.ordered(self.results.values(), stop=lambda x: x.timed)
+        if dtype == "float64":
+            if any(x.dtype == np.float32 and not x.timed for x in order):
+                refuse("rounds to float32, which a float64 simulation does not")
+        elif any(values.is_ufunc(x, *_STEEP) and not x.timed for x in order):
+            if overflows_float32(self.arrays | self.kept, self.results, self._dt):
+                refuse("overflows float32 on the way to an ordinary result")
+
     def before(self, name: str) -> Given:
         """What an array holds before the step."""
         return before(name, (self.arrays | self.kept)[name])
@@ -276,6 +286,7 @@ class Code:
         return found.results.get(OUTPUT)
 
 
+_STEEP = np.exp, np.expm1, np.exp2, np.cosh, np.sinh, np.power
 _PAIR = {"step", "rates"}
 
 

@@ -74,6 +74,7 @@ class Tracing:
         self._harmless: set[Operator] = set(earlier._harmless if earlier else ())
         self._steps, self._restarted = 0, False
         self._hasty: bool = earlier is not None and 0 < earlier._steps < _WORTH_PLANNING
+        self._precise: set[Code] = set()
         self._restless: dict[Code, str] = {}
         self._select(operators, earlier)
         self._keep_what_python_may_change()
@@ -146,10 +147,9 @@ class Tracing:
             for value in values.ordered(code.results.values()):
                 if not values.has_kernel(value):
                     refuse("computes a function of time that only NumPy has")
-        if self._circuit.settings.dtype == "float64":
-            computed = values.ordered(code.results.values(), stop=lambda x: x.timed)
-            if any(x.dtype == np.float32 and not x.timed for x in computed):
-                refuse("rounds to float32, which a float64 simulation does not")
+        if code not in self._precise:
+            code.check_precision(self._circuit.settings.dtype)
+            self._precise.add(code)
         self._harmless.remove(op)
         self.codes[op] = code
 

@@ -242,6 +242,22 @@ def test_a_wave_keeps_its_phase_late_in_a_float32_run():
     assert_matches(sim.data[net.probes[0]][:, 0], np.sin(2 * np.pi * 250.25 * t), 1e-6)
 
 
+@pytest.mark.parametrize(
+    "function, compiled",
+    [
+        (lambda t, x: np.exp(200 * x) / (1 + np.exp(200 * x)), True),
+        (lambda t, x: np.exp(200 * x) / np.exp(200 * x).sum(), True),
+        (lambda t, x: np.log(np.cosh(200 * x)), False),
+    ],
+)
+def test_what_would_overflow_float32_on_the_way_is_still_right(function, compiled):
+    net = network([function])
+    with simulator(net, dtype="float32") as sim:
+        assert (in_python(sim) == []) == compiled, in_python(sim)
+        sim.run_steps(40)
+    assert_matches(sim.data[net.probes[0]], reference(net, 40)[net.probes[0]], 1e-4)
+
+
 def test_direct_ensembles_and_connections_from_nodes_are_compiled():
     with nengo.Network() as net:
         source, out = wave(2), nengo.Node(size_in=1)
