@@ -61,7 +61,9 @@ class ReplicatedStep(TensorFlowStep):
         return self.replicas.strategy.run(plain, (argument,))
 
     def update(self, gradients: Tensors) -> None:
-        self._on_each(super().update, gradients)
+        # An argument is on no device, and workers cannot exchange such a tensor.
+        update = super().update
+        self._on_each(lambda own: update([tf.identity(g) for g in own]), gradients)
 
     def run(self, batch: Batch) -> Findings:
         count, size = batch.extent.shape[0], self.replicas.minibatch_size
