@@ -17,7 +17,7 @@ from nengo_dl._support.marks import mark_internal
 from nengo_dl._support.messages import warn
 from nengo_dl._support.softmax import SoftmaxOutput
 from nengo_dl.converter import scaling
-from nengo_dl.converter.graph import InputSlot, LayerCall, Shape, Value
+from nengo_dl.converter.graph import InputSlot, LayerCall, ModelTensor, Shape
 from nengo_dl.converter.lookup import Graph
 from nengo_dl.converter.weights import Tie
 from nengo_dl.converter.wrapping import trained_copy
@@ -89,7 +89,7 @@ class Workshop(Protocol):
 
     graph: Graph
     net: nengo.Network
-    objects: dict[Value, Any]
+    objects: dict[ModelTensor, Any]
     populations: list[LayerNeurons]
     ceilings: list[Ceiling]
     ties: list[Tie]

@@ -10,7 +10,7 @@ import numpy as np
 
 from nengo_dl.converter import scaling
 from nengo_dl.converter.conversion import Conversion
-from nengo_dl.converter.graph import Value, walk
+from nengo_dl.converter.graph import ModelTensor, walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import LayerRecord
 from nengo_dl.tensor_node import TensorNode
@@ -54,7 +54,7 @@ def _growth(
 ) -> dict[LayerRecord, float]:
     """The error that each layer adds to the worst of its inputs', in quadrature."""
     watched = {record.value: record for record in records}
-    carried: dict[Value, float] = {}
+    carried: dict[ModelTensor, float] = {}
     growth = {}
     for call in walk(converter.graph.calls):
         if call.body is None:

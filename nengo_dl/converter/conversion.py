@@ -23,7 +23,7 @@ from nengo_dl.converter.feedback import (
     add_feedback,
     takes_feedback,
 )
-from nengo_dl.converter.graph import LayerCall, Value
+from nengo_dl.converter.graph import LayerCall, ModelTensor
 from nengo_dl.converter.layers.fallback import (
     ConvertFallback,
     ConvertModel,
@@ -53,7 +53,7 @@ class Conversion:
         self.synapse, self.feedback = options.synapse, options.feedback
         self.dtype = options.dtype
 
-        self.objects: dict[Value, Any] = {}
+        self.objects: dict[ModelTensor, Any] = {}
         self.layers = Lookup(graph, self.objects, "a tensor")
         self.populations: list[LayerNeurons] = []
         self.ceilings: list[Ceiling] = []
@@ -73,7 +73,7 @@ class Conversion:
         for population in self.populations:  # a ceiling comes after its layer's own
             self.scales.setdefault(population.call.layer, population.scale)
 
-    def _build(self) -> dict[Value, nengo.Probe]:
+    def _build(self) -> dict[ModelTensor, nengo.Probe]:
         configure_settings(trainable=None)
         # The tensor of an unnamed input does not share its layer's name.
         sources = (x for x in self.model.layers if type(x) is keras.layers.InputLayer)

@@ -209,7 +209,7 @@ class Converter(Conversion):
         kept |= changes
         if isinstance(scales := kept.get("scale_firing_rates"), Mapping):
             kept["scale_firing_rates"] = {
-                clones.get(k, k): s for k, s in scales.items()
+                clones.get(k, getattr(k, "name", k)): s for k, s in scales.items()
             }
         folded = Converter(model, **kept)
         folded.net.seed = self.net.seed

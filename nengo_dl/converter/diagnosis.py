@@ -11,7 +11,7 @@ from nengo_dl._support.checks import positive
 from nengo_dl.converter import options
 from nengo_dl.converter.blame import Fault, layer_faults, shared_faults, unexplained
 from nengo_dl.converter.conversion import Conversion, trial
-from nengo_dl.converter.graph import Value, evaluate, walk
+from nengo_dl.converter.graph import ModelTensor, evaluate, walk
 from nengo_dl.converter.layers.pooling import ConvertMaxPool
 from nengo_dl.converter.measurement import OUTPUT_LIMIT, LayerRecord, OutputRecord
 from nengo_dl.converter.observation import checked_steps, observe
@@ -125,7 +125,7 @@ class _Comparison:
     def error(self) -> float:
         return max(record.read_error for record in self.outputs.values())
 
-    def error_at(self, value: Value) -> float:
+    def error_at(self, value: ModelTensor) -> float:
         errors = (x.error for x in self.layers.values() if x.value is value)
         return next(errors, math.inf)
 

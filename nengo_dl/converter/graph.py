@@ -18,7 +18,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class ModelTensor:
     """
     A tensor of the model, at one place in its graph.
 
@@ -50,8 +50,8 @@ class LayerCall:
 
     layer: Any
     arguments: Arguments
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...]
+    inputs: tuple[ModelTensor, ...]
+    outputs: tuple[ModelTensor, ...]
     shapes_in: tuple[Shape, ...]
     shapes_out: tuple[Shape, ...]
     timed: bool
@@ -130,11 +130,11 @@ class _StandIn(keras.Layer):
 
 def trace(
     model: keras.Model,
-    inputs: Iterable[Value],
+    inputs: Iterable[ModelTensor],
     shapes: Iterable[Shape],
     timed: bool,
     training: bool | None = None,
-) -> tuple[tuple[LayerCall, ...], list[Any], list[Value]]:
+) -> tuple[tuple[LayerCall, ...], list[Any], list[ModelTensor]]:
     """The calls of ``model`` in running order, and its outputs' specs and values."""
     values = {
         keras.Input(batch_shape=shape, dtype=tensor.dtype): value
@@ -163,7 +163,7 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _call(
-    layer: Any, given: Any, inputs: list[Value], timed: bool
+    layer: Any, given: Any, inputs: list[ModelTensor], timed: bool
 ) -> tuple[LayerCall, list[Any]]:
     """Describe ``layer(*given[0], **given[1])``; also gives its symbolic results."""
     flat = keras.tree.flatten(given)
@@ -186,7 +186,7 @@ def _call(
     else:
         specs = keras.tree.flatten(_result_spec(layer, *given))
         final |= timed and not getattr(layer, "return_sequences", True)
-        outputs = [Value(x.shape, x.dtype, final) for x in specs]
+        outputs = [ModelTensor(x.shape, x.dtype, final) for x in specs]
     if timed and type(layer) is keras.layers.TimeDistributed:
         step = keras.KerasTensor(shapes[0][:1] + shapes[0][2:], inputs[0].dtype)
         forced = {} if training is None else {"training": training}
@@ -213,8 +213,8 @@ def walk(calls: Iterable[LayerCall]) -> Iterator[LayerCall]:
 
 
 def evaluate(
-    calls: Iterable[LayerCall], given: dict[Value, np.ndarray]
-) -> dict[Value, np.ndarray]:
+    calls: Iterable[LayerCall], given: dict[ModelTensor, np.ndarray]
+) -> dict[ModelTensor, np.ndarray]:
     """
     Run Keras, in inference mode, and keep every value.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from nengo_dl.converter.graph import LayerCall, Value, trace, walk
+from nengo_dl.converter.graph import LayerCall, ModelTensor, trace, walk
 
 
 class Graph:
@@ -13,7 +13,7 @@ class Graph:
 
     def __init__(self, model: keras.Model, timed: bool) -> None:
         self.model, self.timed = model, timed
-        self.inputs = [Value(x.shape, x.dtype) for x in model.inputs]
+        self.inputs = [ModelTensor(x.shape, x.dtype) for x in model.inputs]
         shapes = [x.shape for x in model.inputs]
         self.calls, _, self.outputs = trace(model, self.inputs, shapes, timed)
         self.by_layer: dict[Any, list[LayerCall]] = {}
@@ -42,7 +42,7 @@ class Graph:
                 for tensor, value in zip(results, call.outputs, strict=True):
                     self.tensors.setdefault(tensor, value)
 
-    def value_of(self, key: Any) -> Value:
+    def value_of(self, key: Any) -> ModelTensor:
         """The value of a tensor, a list of one tensor, or a layer's output."""
         if isinstance(key, list | tuple) and len(key) == 1:
             key = key[0]
@@ -54,7 +54,7 @@ class Graph:
             self.tensors[key] = self._search(key)
         return self.tensors[key]
 
-    def _output_of(self, layer: keras.Layer) -> Value:
+    def _output_of(self, layer: keras.Layer) -> ModelTensor:
         if layer not in self.by_layer:  # an input layer, or the model itself
             ends = getattr(layer, "outputs", None) or getattr(layer, "output", None)
             if ends is None:
@@ -68,7 +68,7 @@ class Graph:
             )
         return values[0]
 
-    def _search(self, tensor: keras.KerasTensor) -> Value:
+    def _search(self, tensor: keras.KerasTensor) -> ModelTensor:
         """Trace the part of the model that leads to ``tensor``, and match its calls."""
         for model, inputs in self._scopes:
             try:
@@ -92,7 +92,9 @@ class Graph:
 class Lookup(Mapping[Any, Any]):
     """Nengo objects by Keras tensor. A layer stands for its output."""
 
-    def __init__(self, graph: Graph, objects: Mapping[Value, Any], what: str) -> None:
+    def __init__(
+        self, graph: Graph, objects: Mapping[ModelTensor, Any], what: str
+    ) -> None:
         self._graph = graph
         self._objects = objects
         self._what = what
@@ -107,7 +109,7 @@ class Lookup(Mapping[Any, Any]):
         return self._objects[value]
 
     def __iter__(self) -> Iterator[Any]:
-        first: dict[Value, Any] = {}
+        first: dict[ModelTensor, Any] = {}
         for tensor, value in self._graph.tensors.items():
             first.setdefault(value, tensor)
         return iter([first[value] for value in self._objects if value in first])

@@ -10,7 +10,7 @@ from nengo.neurons import NeuronType
 
 from nengo_dl.converter import scaling
 from nengo_dl.converter.base import LayerNeurons
-from nengo_dl.converter.graph import LayerCall, Value
+from nengo_dl.converter.graph import LayerCall, ModelTensor
 
 #: An output whose relative error is below this is in order.
 OUTPUT_LIMIT = 0.15
@@ -32,7 +32,11 @@ class LayerRecord:
     """
 
     def __init__(
-        self, call: LayerCall, value: Value, obj: Any, population: LayerNeurons | None
+        self,
+        call: LayerCall,
+        value: ModelTensor,
+        obj: Any,
+        population: LayerNeurons | None,
     ) -> None:
         self.call = call
         self.value = value
@@ -146,7 +150,9 @@ def _curve(activation: Any, x: np.ndarray, gain: float) -> np.ndarray:
 class OutputRecord:
     """An output against Keras', step by step. If it is read so, its running mean."""
 
-    def __init__(self, steps: int, value: Value, timed: bool, synapse: object) -> None:
+    def __init__(
+        self, steps: int, value: ModelTensor, timed: bool, synapse: object
+    ) -> None:
         self._averaged = not timed and synapse is None
         self._read = slice(None) if timed and not value.final else slice(-1, None)
         self._signal, self._error, self._matches = np.zeros((3, steps))

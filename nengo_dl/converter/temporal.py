@@ -140,7 +140,8 @@ def _passes(call: LayerCall) -> bool:
     data = []
     for value, shape in zip(call.inputs, call.shapes_in, strict=True):
         ranges = _RANGES if "float" in value.dtype else _RANGES[[0] * len(_RANGES)]
-        data.append(np.array([rng.uniform(*r, (steps, *shape[2:])) for r in ranges]))
+        size = (steps, *shape[2:])
+        data.append(np.array([rng.uniform(low, high, size) for low, high in ranges]))
     order, middle = np.r_[1, np.arange(steps - 1)[::-1]], steps // 2
     spoiled = [x.copy() for x in data]
     for value, x in zip(call.inputs, spoiled, strict=True):

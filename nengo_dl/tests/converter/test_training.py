@@ -61,6 +61,7 @@ def test_trained_weights_go_back_to_keras_and_fold_into_plain_nengo(rng):
         layers.SeparableConv1D(4, 2, depth_multiplier=2),
         layers.MaxPooling1D(),
         inner,
+        lambda x: x + layers.Dense(3)(x),
         layers.Flatten(),
         layers.Dropout(0.2),
         layers.Dense(2),
@@ -101,3 +102,12 @@ def test_training_that_keras_cannot_hold_is_not_dropped_in_silence(rng):
             sim.fit(rng.rand(2, 1, 2), np.ones((2, 1, 2)), verbose=0)
             with pytest.raises(ValidationError, match=message):
                 converter.to_keras(sim)
+
+
+def test_a_temporal_model_folds_with_the_scale_of_a_wrapped_layer():
+    model = chain((None, 2), layers.TimeDistributed(layers.Dense(3, "relu")))
+    converter = nengo_dl.Converter(model, scale_firing_rates=7, temporal_model=True)
+    with nengo_dl.Simulator(converter.net) as sim:
+        folded = converter.fold(sim)
+    assert folded.scales == {folded.model.layers[1].layer: 7}
+    assert np.allclose(folded.model.get_weights()[0], model.get_weights()[0])
