@@ -55,6 +55,9 @@ class SimulationData(Mapping[Any, Any]):
         self._simulation = copy.copy(self._simulation)
         self._simulation.store = self._simulation.store.detached()
 
+    def reset(self) -> None:
+        """In Nengo this empties a cache and leaves the data. Here there is none."""
+
     def __len__(self) -> int:
         return len(self._model.params)
 

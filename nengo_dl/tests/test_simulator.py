@@ -270,6 +270,7 @@ def test_calls_written_for_nengos_simulator_work():
             sim.run_steps(steps=3)
             sim.run_steps(3, False)
             sim.run(0.003, False)
+            sim.data.reset()
             drawn, kept = sim.rng.rand(), sim.data[probe]
             sim.seed = 8
             sim.reset()
