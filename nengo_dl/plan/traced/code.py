@@ -263,6 +263,8 @@ class Code:
         if dtype == "float64":
             if any(x.dtype == np.float32 and not x.timed for x in order):
                 refuse("rounds to float32, which a float64 simulation does not")
+        elif _holds_time(x for name, x in self.results.items() if name != OUTPUT):
+            refuse("keeps the time in its state, which float32 would round")
         elif any(values.is_ufunc(x, *_STEEP) and not x.timed for x in order):
             if overflows_float32(self.arrays | self.kept, self.results, self._dt):
                 refuse("overflows float32 on the way to an ordinary result")
@@ -287,6 +289,7 @@ class Code:
 
 
 _STEEP = np.exp, np.expm1, np.exp2, np.cosh, np.sinh, np.power
+_SHIFTS = np.add, np.subtract, np.maximum, np.minimum, np.asarray
 _PAIR = {"step", "rates"}
 
 
@@ -302,6 +305,26 @@ def part_of(value: Value, signal: Signal) -> Value:
     return values.gathered([value], np.arange(value.size)[index_of(signal)])
 
 
+def _holds_time(results: Iterable[Value]) -> bool:
+    """Whether one of these may be the time, or that plus or minus something."""
+
+    def changes_scale(x: Value) -> bool:
+        moves = values.is_where(x) or isinstance(x, values.Gathered)
+        return not (moves or values.is_ufunc(x, *_SHIFTS))
+
+    found = values.ordered(results, stop=changes_scale)
+    return any(isinstance(x, Given) and x.name == TIME for x in found)
+
+
+def _multiplies_state(product: Value) -> bool:
+    """Whether whole-number state has a factor that may be more than 1."""
+    state = (
+        x for x in values.ordered([product]) if isinstance(x, Given) and not x.timed
+    )
+    small = any(max(map(abs, values.bounds(x))) <= 1 for x in product.args)
+    return not small and any(x.dtype.kind == "i" for x in state)
+
+
 def _check_whole_numbers(results: Results) -> None:
     """Kernels hold whole numbers as floats, which are exact only up to 2 ** 24."""
     for value in values.ordered(results.values(), stop=lambda x: x.timed):
@@ -310,7 +333,8 @@ def _check_whole_numbers(results: Results) -> None:
         fixed = [x.data for x in value.args if isinstance(x, values.Literal)]
         grows = values.is_ufunc(value, np.multiply, np.power)
         limit = 2**8 if grows else 2**24
-        if any(np.abs(data).max() >= limit for data in fixed):
+        large = any(np.abs(data).max() >= limit for data in fixed)
+        if large or (grows and _multiplies_state(value)):
             refuse("computes with whole numbers that may be too large for a float")
 
 

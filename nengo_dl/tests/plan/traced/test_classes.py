@@ -368,6 +368,41 @@ def test_changes_below_the_last_digit_of_float32_add_up(engine):
         assert_matches(ours[-1] - ours[1], theirs[-1] - theirs[1], 0.02, probe)
 
 
+class Timer(nengo.synapses.Synapse):
+    def make_state(self, shape_in, shape_out, dt, dtype=None, y0=0):
+        return {"last": np.zeros(shape_out)}
+
+    def make_step(self, shape_in, shape_out, dt, rng, state):
+        def step(t, x):
+            due = t - state["last"] >= 0.01
+            state["last"][due] = t
+            return due
+
+        return step
+
+
+class Scrambler(nengo.synapses.Synapse):
+    def make_state(self, shape_in, shape_out, dt, dtype=None, y0=0):
+        return {"n": np.ones(shape_out, int)}
+
+    def make_step(self, shape_in, shape_out, dt, rng, state):
+        def step(t, x):
+            state["n"][:] = (state["n"] * 75 + 74) % 1000003
+            return state["n"]
+
+        return step
+
+
+@pytest.mark.filterwarnings("ignore:.*no compiled kernel")
+@pytest.mark.parametrize("cls", [Timer, Scrambler])
+def test_state_that_float32_would_round_gives_nengos_answers(cls):
+    with nengo.Network() as net:
+        probe = nengo.Probe(wave(1), synapse=cls())
+    with simulator(net, dtype="float32") as sim:
+        sim.run_steps(300)
+    np.testing.assert_array_equal(sim.data[probe], reference(net, 300)[probe])
+
+
 class Noisy(nengo.LIFRate):
     def make_state(self, n_neurons, rng=np.random, dtype=None):
         return {"rng": rng}
