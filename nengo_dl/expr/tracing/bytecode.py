@@ -43,7 +43,7 @@ def names_in(code: CodeType) -> Names:
 
 
 def _collect(code: CodeType, outer: set[str], names: Names) -> None:
-    previous, line = "", code.co_firstlineno
+    previous, line, after_flag = "", code.co_firstlineno, False
     for instruction in dis.get_instructions(code):
         op, name = instruction.opname, instruction.argval
         line = (instruction.positions and instruction.positions.lineno) or line
@@ -64,6 +64,10 @@ def _collect(code: CodeType, outer: set[str], names: Names) -> None:
         if previous == "PUSH_EXC_INFO" and op != "WITH_EXCEPT_START":
             # Compiled code raises nothing, and so would never take the other way.
             names.fault = names.fault or (line, "handles an exception")
+        if op == "IS_OP" and after_flag:  # No stand-in can be True itself.
+            names.fault = names.fault or (line, "compares with `is True` or `is False`")
+        after_flag = op == "LOAD_CONST" and isinstance(name, bool)
+        after_flag = after_flag and previous not in ("LOAD_ATTR", "LOAD_GLOBAL")
         previous = op
     for inner in code.co_consts:
         if isinstance(inner, CodeType):

@@ -350,6 +350,7 @@ IMPURE = [
     (marks_a_class, 1, "changes Arm.last"),
     (lambda t, x: x + SHARED, 0, "memory belongs to something else"),
     (lambda t, x: x.astype(np.float32) * 3, 0, "rounds to float32"),
+    (lambda t, x: x if (0.011 < t < 0.013) is True else -x, 0, "is True"),
     (logs_rarely, 2, "changes CALLS"),
     (forgives, 3, "handles an exception"),
     (insists, 2, "can raise ValueError"),
