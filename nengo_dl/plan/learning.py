@@ -230,7 +230,7 @@ class Learning:
 
     def _add_plastic(self, weights: Signal, ops: dict[Any, Decays]) -> None:
         flow, (rows, columns) = self.flow, weights.shape
-        inputs, decays = {}, []
+        inputs, decays = {}, list[bool]()
         for op, terms in ops.items():
             (delta,) = (
                 c.src for c in flow.usage.writers[weights] if c.src in op.updates

@@ -130,7 +130,7 @@ def _piecewise(x: Any, flags: Any, pieces: Any) -> Any:
     x, y = as_traced(x), _full_like(x, 0)
     flags = list(flags) if isinstance(flags, list | tuple) else [flags]
     if len(pieces) == len(flags) + 1:
-        flags.append(~as_traced(reduce(operator.or_, flags)))
+        flags.append(call_ufunc(np.logical_not, reduce(operator.or_, flags)))
     for flag, piece in zip(flags, pieces, strict=True):
         y[...] = choose(flag, piece(x) if callable(piece) else piece, y)
     return y
@@ -140,7 +140,7 @@ def _interpolate(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) 
     xp, fp = (np.asarray(concrete(points), float) for points in (xp, fp))
     x = _astype(x, FLOAT)
     if len(xp) > _MAX_KNOTS and as_traced(x).value.timed:
-        table = partial(np.interp, xp=xp, fp=fp, left=left, right=right)
+        table: Function = partial(np.interp, xp=xp, fp=fp, left=left, right=right)
         return arrays.apply(Elementary("interp", table, None), x)
     if len(xp) > _MAX_KNOTS or not (np.diff(xp) > 0).all():
         refuse(f"interpolates between more than {_MAX_KNOTS} points, or unsorted ones")
@@ -410,7 +410,9 @@ FUNCTIONS: dict[Any, Function] = {
     **_named(
         np, "float64 float32 int64 int32 bool_", lambda t: lambda x: _astype(x, t)[()]
     ),
-    np.append: lambda a, b, axis=None: arranged(lambda g: np.append(*g, axis), [a, b]),
+    np.append: lambda a, b, axis=None: arranged(
+        lambda g: np.append(g[0], g[1], axis), [a, b]
+    ),
     np.copy: _array,
     np.real: _as_array,
     np.isscalar: lambda x: isinstance(x, Traced) and x.number,
@@ -516,9 +518,15 @@ ALWAYS[copy.copy] = lambda x: x.copy() if isinstance(x, Symbolic | list) else x 
 
 # Packages whose functions compute from their arguments alone, but for those named.
 PACKAGES = ("numpy", "math", "scipy")
-_PURE = ("numpy", "math", "scipy.special", "scipy.linalg", "scipy.signal")
+_PURE: tuple[str, ...] = (
+    "numpy",
+    "math",
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.signal",
+)
 _PURE += ("nengo.utils.filter_design", "nengo.utils.numpy")
-_IMPURE = (
+_IMPURE: tuple[str, ...] = (
     "random",
     "load",
     "save",
@@ -594,7 +602,12 @@ def call(function: Function, *args: Any, **options: Any) -> Any:
 
 def ufunc_method(ufunc: np.ufunc, name: str) -> Function:
     """``ufunc.outer`` or ``ufunc.reduce``."""
-    reduction = {np.add: np.sum, np.maximum: np.max, np.minimum: np.min}.get(ufunc)
+    known: dict[object, Function] = {
+        np.add: np.sum,
+        np.maximum: np.max,
+        np.minimum: np.min,
+    }
+    reduction = known.get(ufunc)
     if name == "reduce" and reduction:
         return lambda x, axis=0: call(reduction, x, axis)
     if name != "outer":

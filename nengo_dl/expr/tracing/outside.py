@@ -63,13 +63,13 @@ def _refusing_change(self: Any, *args: object) -> NoReturn:
     refuse(f"changes {self.name}")
 
 
-def _locked(base: type, changes: str) -> type:
+def _locked(base: Any, changes: str) -> type:
     def item(self: Any, key: Any) -> Any:
         if base in (list, tuple) and isinstance(key, Traced) and key.ndim == 0:
             found = arrays.as_traced(base(self))[key]
             python = all(map(arrays.is_python, self))
             return arrays.as_python(found) if python else found
-        return base.__getitem__(self, key)  # type: ignore[attr-defined]
+        return base.__getitem__(self, key)
 
     def put(self: Any, key: Any, value: Any) -> None:
         # After `state[key] += x`, Python stores the array that it has changed in place.

@@ -55,7 +55,7 @@ def _apply(formula: Formula, neurons: Any, given: dict[str, Any]) -> dict[str, A
 
 
 def _step(
-    f: types.FunctionType, model: NeuronModel | None, *args: Any, **named: Any
+    f: Callable[..., Any], model: NeuronModel | None, *args: Any, **named: Any
 ) -> None:
     names = f.__code__.co_varnames[: f.__code__.co_argcount]
     given = dict(zip(names, args, strict=False)) | named

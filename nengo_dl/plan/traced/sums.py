@@ -25,7 +25,8 @@ _MOST_TERMS = 32
 
 def _terms(total: Value) -> list[tuple[Value, bool]]:
     """What is summed, and whether each is added and not subtracted."""
-    found, pending = [], [(total, True)]
+    found: list[tuple[Value, bool]] = []
+    pending = [(total, True)]
     while pending:
         value, plus = pending.pop()
         room = len(found) + len(pending) < _MOST_TERMS
@@ -58,7 +59,8 @@ def _updates(new: Value, old: Given) -> Iterator[tuple[Value, Value]]:
             decay = _slow_decay(term, old)
             rest = terms[:i] + terms[i + 1 :] + ([(decay, True)] if decay else [])
             if plus and (term is old or decay) and rest:
-                yield value, reduce(_added, rest, values.literal(0.0))
+                zero: Value = values.literal(0.0)
+                yield value, reduce(_added, rest, zero)
         if values.is_where(value):
             pending += value.args[1:]
         elif values.is_ufunc(value, np.maximum, np.minimum, np.remainder):
