@@ -15,6 +15,7 @@ import numpy as np
 from nengo.dists import Choice, Gaussian, Uniform
 from nengo.exceptions import ValidationError
 from nengo.neurons import NeuronType
+from nengo.params import Default
 
 from nengo_dl._support.checks import not_negative, whole_number
 from nengo_dl._support.messages import brief
@@ -22,21 +23,15 @@ from nengo_dl.config import configure_settings
 from nengo_dl.networks.counts import SpikeCounts
 from nengo_dl.projections import Projection
 
-_WEIGHTS = Gaussian(0, 0.15)
-_NEURONS = nengo.LIF(
-    tau_rc=0.02,
-    tau_ref=0.002,
-    min_voltage=-1,
-    initial_state={"voltage": Choice([0])},
-)
-# Before calibration, this suits inputs that fire at about 20 Hz.
-_FORWARD_GAIN = 400
-# With this the loop's gain starts below 1, so that gradients do not grow with time.
-_RECURRENT_GAIN = 50
-_READOUT_WEIGHTS, _READOUT_GAIN = Gaussian(0, 0.01), 10_000
+_WEIGHTS, _READOUT_WEIGHTS = Gaussian(0, 0.1), Gaussian(0, 0.01)
+# The first two are divided by the root of the number of inputs. Before calibration, the
+# first suits inputs at about 20 Hz. With the second, the loop's gain starts below 1, so
+# that gradients do not grow with time. The third is divided by the number of inputs.
+_FORWARD_GAIN, _RECURRENT_GAIN, _READOUT_GAIN = 600, 50, 60_000
+_NEURONS = nengo.LIF(initial_state={"voltage": Choice([0])})
 # Nengo warns of neurons that its usual range of inputs would not make fire.
 _NEURON_GAIN = 2
-_SYNAPSE = 0.01
+_FAST, _SLOW, _READOUT_SYNAPSE = 0.01, 0.03, 0.1
 
 
 class _Layer(nengo.Network):
@@ -116,7 +111,8 @@ class SpikingLayer(_Spiking):
     neuron_type
         Any spiking type. By default, LIF neurons that start at rest.
     synapse
-        The filter between the weights and the neurons.
+        The filter between the weights and the neurons. The default is 10 ms, or 30 ms
+        in a recurrent layer, which has more to remember.
     **kwargs
         Arguments of ``nengo.Network``.
 
@@ -139,9 +135,11 @@ class SpikingLayer(_Spiking):
         recurrent: bool = False,
         max_delay: float = 0,
         neuron_type: NeuronType = _NEURONS,
-        synapse: Any = _SYNAPSE,
+        synapse: Any = Default,
         **kwargs: Any,
     ) -> None:
+        if synapse is Default:
+            synapse = _SLOW if recurrent else _FAST
         size_in = whole_number(size_in, "SpikingLayer.size_in", 1)
         n_neurons = whole_number(n_neurons, "SpikingLayer.n_neurons", 1)
         max_delay = not_negative(max_delay, "SpikingLayer.max_delay")
@@ -205,7 +203,7 @@ class SpikingConv(_Spiking):
         strides: int | Sequence[int] = 1,
         padding: str = "same",
         neuron_type: NeuronType = _NEURONS,
-        synapse: Any = _SYNAPSE,
+        synapse: Any = _FAST,
         **kwargs: Any,
     ) -> None:
         if np.ndim(input_shape) != 1 or not 2 <= len(input_shape) <= 4:
@@ -253,7 +251,12 @@ class Readout(_Layer):
     """
 
     def __init__(
-        self, size_in: int, size_out: int, *, synapse: Any = 0.02, **kwargs: Any
+        self,
+        size_in: int,
+        size_out: int,
+        *,
+        synapse: Any = _READOUT_SYNAPSE,
+        **kwargs: Any,
     ) -> None:
         size_in = whole_number(size_in, "Readout.size_in", 1)
         size_out = whole_number(size_out, "Readout.size_out", 1)
