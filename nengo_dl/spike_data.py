@@ -195,9 +195,8 @@ def rate(
         message = f"expected at most one spike a step, {1 / dt:g} Hz, got {max_rate}."
         raise ValidationError(message, attr="rate.max_rate")
     rng, shape = np.random.default_rng(seed), (n_steps, values.shape[1])
-    return SpikeTrains(
-        _matrix(*np.nonzero(rng.random(shape) < chance * row), shape) for row in values
-    )
+    places = (np.nonzero(rng.random(shape) < chance * row) for row in values)
+    return SpikeTrains(_matrix(steps, channels, shape) for steps, channels in places)
 
 
 def latency(x: ArrayLike, n_steps: int, *, threshold: float = 0) -> SpikeTrains:

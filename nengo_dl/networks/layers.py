@@ -214,7 +214,7 @@ class SpikingConv(_Spiking):
             )
         axes = len(input_shape) - 1
         sizes = (
-            tuple(x) if np.ndim(x) else (x,) * axes for x in (kernel_size, strides)
+            tuple(x if np.iterable(x) else [x] * axes) for x in (kernel_size, strides)
         )
         conv = nengo.Convolution(
             n_filters, tuple(input_shape), *sizes, padding=padding, init=_WEIGHTS

@@ -1,5 +1,6 @@
 """Spiking layers: on Nengo's simulator, calibrated, trained and frozen."""
 
+import keras
 import nengo
 import numpy as np
 import pytest
@@ -152,3 +153,25 @@ def test_bad_arguments_are_refused_by_name():
         with pytest.raises(ValidationError, match="input_shape"):
             SpikingConv(784, 3)
     assert not net.networks
+
+
+def test_learned_delays_stay_whole_steps_that_nengo_runs():
+    def make(x=None):
+        layers = (lambda: SpikingLayer(2, 8, recurrent=True, max_delay=0.004),)
+        return stack(2, *layers, lambda: Readout(8, 2), x=x)
+
+    x, y = which_first(16)
+    net = make(x[0])
+    with nengo_dl.Simulator(net, minibatch_size=16, dtype="float64") as sim:
+        sim.calibrate(x, rate=50)
+        before = np.array(sim.data[net.layers[0].forward].delays)
+        sim.compile(keras.optimizers.Adam(0.03), {net.outputs[1]: PooledCrossEntropy()})
+        sim.fit(x, {net.outputs[1]: y}, epochs=4, verbose=0)
+        logits = sim.predict(x, verbose=0)[net.outputs[1]]
+        steps = 1000 * sim.data[net.layers[0].forward].delays
+        sim.freeze_params(net)
+    assert set(np.round(steps, 6)) <= set(range(5)) and (steps != 1000 * before).any()
+    with nengo.Simulator(net) as frozen:
+        frozen.run_steps(30)
+    assert logits[0].any()
+    assert_allclose(frozen.data[net.outputs[1]], logits[0], atol=1e-9)
