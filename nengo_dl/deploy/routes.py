@@ -58,7 +58,9 @@ def find_routes(
     A key with one signal as both its source and its target is cut open there.
     """
     circuit, sources, targets = simulation.circuit, dict(sources), dict(targets)
-    opened = {key: s for key, s in sources.items() if targets.get(key) is s}
+    opened = {
+        key: s for key, s in sources.items() if key in targets and targets[key] is s
+    }
     given = {*sources.values(), *(p.signal for p in circuit.parameters)}
     given -= set(opened.values())
     operators: list[Operator] = [

@@ -176,6 +176,7 @@ def _trainer_like(compiled: SimulatorModel, scratch: Simulation) -> Trainer:
     for ours, theirs in zip(scratch.graph.banks, compiled.graph.banks, strict=True):
         ours.trainable = theirs.trainable
     advice.require_trainable(scratch, trainer.keras_model)
+    assert compiled.objective is not None
     original, given = compiled.optimizer, compiled.objective.given
     theirs, ours = compiled.trainable_variables, trainer.keras_model.trainable_variables
     optimizer = optimizers.copy_for(original, theirs, ours)

@@ -359,6 +359,7 @@ class _Linker:
         done = 0
         while done < len(self.relays):  # Which can grow meanwhile.
             key, relay = list(self.relays.items())[done]
+            assert key.owner is not None
             links += self._summed(key.owner.pre_obj, relay, key)
             done += 1
         return links
@@ -418,7 +419,13 @@ class _Linker:
             chain = _before_gain(chain, target.ensemble.gain)
         last = self._into[owner(end)]
         direct = [conn for conn in last if owner(conn.pre_obj) is owner(source)]
-        named = [filtered and filtered.owner, *weighted[::-1], *direct, *last, end]
+        named = [
+            filtered.owner if filtered else None,
+            *weighted[::-1],
+            *direct,
+            *last,
+            end,
+        ]
         origin = next(c for c in named if c is not None and c not in self._unfolded)
         if isinstance(getattr(origin, "post_obj", None), nengo.Probe):
             origin = origin.post_obj

@@ -75,7 +75,7 @@ def place(wiring: Wiring, config: nengo.Config) -> Placement:
         and type(link.synapse) is nengo.Lowpass
     ]
     wiring = wiring.with_biases(filtered)
-    settling = 5 * max((link.synapse.tau for link in filtered), default=0)
+    settling = 5 * max((getattr(k.synapse, "tau", 0) for k in filtered), default=0)
 
     def option(ensemble: nengo.Ensemble, name: str) -> "BlockShape | bool | None":
         return getattr(config[wiring.originals[ensemble]], name, None)

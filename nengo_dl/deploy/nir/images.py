@@ -88,8 +88,9 @@ def native_start(
     found = []
     for part in chain if shape is not None and shape.dimensions <= 2 else ():
         conv = part if chains.is_convolution(part) else _pooling(part, shape)
-        plain = type(conv) is nengo.Convolution and same_layout(conv.input_shape, shape)
-        if not plain or squared(conv) is None:
+        if conv is None or type(conv) is not nengo.Convolution:
+            break
+        if not same_layout(conv.input_shape, shape) or squared(conv) is None:
             break
         found.append(conv)
         shape = conv.output_shape

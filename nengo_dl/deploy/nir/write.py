@@ -161,7 +161,7 @@ class GraphWriter:
         if not wanted or self.neurons[unit].tau is None:
             return None
         (synapse,) = synapses
-        if type(synapse) is not nengo.Lowpass or not np.all(synapse.tau):
+        if synapse is None or type(synapse) is not nengo.Lowpass or not synapse.tau:
             return None
         return limits.euler_tau(synapse.tau, self.dt)
 
