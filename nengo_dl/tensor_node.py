@@ -290,7 +290,8 @@ def _delivered_size(source: Upstream, transform: TransformLike) -> int:
         )
     if isinstance(transform, nengo.transforms.Transform):
         return int(transform.size_out)
-    return np.shape(transform)[0] if np.ndim(transform) == 2 else int(source.size_out)
+    shape = () if transform is None else np.shape(transform)
+    return shape[0] if len(shape) == 2 else int(source.size_out)
 
 
 def _freeze(conn: nengo.Connection) -> None:

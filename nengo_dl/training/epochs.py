@@ -57,6 +57,7 @@ def run_epochs(
             epoch = progress.epoch
             logs = _epoch(train, progress, events)
             if test is not None and epoch in epochs.validated:
+                test.follow_code()  # It may replace the state that is put back.
                 with workspace.leaving_no_trace():
                     found = evaluate(test, events)
                 logs |= {f"val_{key}": value for key, value in found.items()}

@@ -32,10 +32,17 @@ class DataPass:
     ) -> None:
         self.workspace, self.simulation = workspace, workspace.simulation
         self.step, self.feed, self.advisor = step, feed, advisor
-        self.compiled = workspace.compiled(step)
+        self.compiled, self._plan = workspace.compiled(step), self.simulation.plan
         objective = step.model.objective
         probes = objective.probes if objective else set()
         self.filler = Filler(self.simulation, step.stateful, probes, workspace.hints)
+
+    def follow_code(self) -> None:
+        """Take up the values that a callback has changed, which compiled code reads."""
+        self.simulation.follow_code()
+        if self.simulation.plan is not self._plan:
+            self._plan = self.simulation.plan
+            self.compiled = self.workspace.compiled(self.step)
 
     def try_out(self) -> None:
         """Raise what the first minibatch would, without running it."""
@@ -72,10 +79,12 @@ class DataPass:
     def run(self, where: str = "") -> Findings:
         """Run the next minibatch, which is ``where`` for a message, and train on it."""
         examples = next(self.feed)
+        self.follow_code()
         self.advisor.check(examples)
         undo = self.workspace.remember([*self.step.by_row(), *self.step.shared()])
         with contextlib.ExitStack() as ending, self._whole_or_not_at_all(undo):
             findings = self._measure(examples)
+            self._plan.tracing.warn_if_changed(self.step.method)
             ending.enter_context(Interrupts())
             if self.step.trains and not self._train(examples, findings, where):
                 undo()

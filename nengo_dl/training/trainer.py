@@ -249,6 +249,7 @@ class Trainer:
             feed = sources.Feed(data, steps, step.trains, seed)
             stack.callback(feed.close)
             yield DataPass(self._workspace, step, feed, advisor)
+        simulation.follow_code()  # What the last callback changed has not been missed.
 
     def check_gradients(
         self,

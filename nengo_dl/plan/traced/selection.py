@@ -203,12 +203,12 @@ class Tracing:
         return self._restarted or self._watch.broken() is not None
 
     def warn_if_changed(self, action: str) -> None:
-        """After a call of Keras, in which a callback may have changed a value."""
+        """After a call of Keras, during which something may have changed a value."""
         if guard := self._watch.broken():
             warn(
                 f"{guard.name} changed during {action}, and compiled code reads it "
-                f"only at the start of a call. Call {action} once for each value, as "
-                "with initial_epoch, or set trace=False for that code's object."
+                "only at the start of a minibatch. Change it from a callback, or set "
+                "trace=False for that code's object."
             )
 
     def ran(self, n_steps: int, with_python: bool) -> None:

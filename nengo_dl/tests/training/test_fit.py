@@ -299,3 +299,21 @@ def test_check_gradients_finds_a_wrong_gradient():
         nengo.Probe(nengo_dl.Layer(keras.ops.stop_gradient)(nengo.Node([0])))
     with simulator(net, 1) as sim, pytest.raises(SimulationError, match="0 against 1"):
         sim.check_gradients()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_callback_may_change_a_value_that_a_compiled_node_reads():
+    gain = [1.0]
+    with nengo.Network() as net:
+        node = nengo.Node(lambda t, x: x * gain[0], size_in=2)
+        nengo.Connection(nengo.Node([0] * 3), node, transform=WEIGHTS, synapse=None)
+        nengo.Probe(node)
+    halve = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: gain.__setitem__(0, gain[0] / 2)
+    )
+    with simulator(net, 10) as sim:
+        sim.compile(keras.optimizers.SGD(0.0), loss="mse")
+        options = {"validation_data": (X, Y), "callbacks": [halve], "verbose": 0}
+        log = sim.fit(X, Y, epochs=2, **options).history
+    expected = [np.mean((k * X @ WEIGHTS.T - Y) ** 2) for k in (1, 0.5)]
+    assert_allclose([log["loss"], log["val_loss"]], [expected] * 2, rtol=1e-5)
