@@ -9,6 +9,7 @@ import functools
 import sys
 import time
 import warnings
+from collections.abc import Callable
 
 import keras
 import nengo
@@ -71,7 +72,7 @@ def recurrent(cell: type[layers.RNN] = layers.GRU) -> keras.Model:
     return keras.Model(rows, layers.Dense(10)(layers.Dense(32, "relu")(x)))
 
 
-MODELS = {
+MODELS: dict[str, Callable[[], keras.Model]] = {
     "residual": residual,
     "depthwise": depthwise,
     "pooled": pooled,

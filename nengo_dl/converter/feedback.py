@@ -126,7 +126,7 @@ def _add_loop(
         return
     # A synapse of the user's is on the inputs already.
     synapse = options.synapse or nengo.Lowpass(_MEMORY * scaling.DT)
-    gain = _CHIP_GAIN if options.inference_only else 1
+    gain: float = _CHIP_GAIN if options.inference_only else 1
     gain /= -math.expm1(-scaling.DT / synapse.tau)
     ahead = gain * line.slope * line.drive
     driven = _node(neurons, "drive")

@@ -106,7 +106,7 @@ def _values(
 
 
 def _cloned(model: keras.Model) -> tuple[keras.Model, dict[keras.Layer, keras.Layer]]:
-    clones = {}
+    clones: dict[keras.Layer, keras.Layer] = {}
 
     @functools.cache
     def clone(layer: keras.Layer) -> keras.Layer:

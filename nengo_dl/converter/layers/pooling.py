@@ -51,7 +51,7 @@ class ConvertMaxPool(ConvertAvgPool):
         shape = self.step_in(node_id)
         obj = nengo.Node(size_in=math.prod(shape), label=self.label(node_id, "input"))
         self.add_connection(node_id, obj)
-        places = np.arange(obj.size_out).reshape(shape)
+        places: np.ndarray = np.arange(obj.size_out).reshape(shape)
         for axis, pairs in enumerate(self.windows(node_id)):
             places = np.moveaxis(places.take(_filled(pairs), axis), axis + 1, -1)
             while places.shape[-1] > 1:
