@@ -49,17 +49,23 @@ class Content:
         self.name, self.holder = name, holder
         self._seen = self._read()
 
+    @property
+    def is_small(self) -> bool:
+        """Whether looking at it costs less than a step in Python."""
+        return getattr(self.holder, "size", len(self._seen)) <= 256
+
     def _read(self) -> tuple[object, ...]:
         holder = self.holder
         if isinstance(holder, np.ndarray):
-            return holder.shape, holder.tobytes()
+            return holder.shape, bytearray(holder.tobytes())
         return tuple(_items(holder))
 
     def holds(self) -> bool:
         """Whether it still is."""
-        now, seen = self._read(), self._seen
-        if isinstance(self.holder, np.ndarray):
-            return now == seen
+        holder, seen = self.holder, self._seen
+        if isinstance(holder, np.ndarray):  # A bytearray compares without a copy.
+            return seen == (holder.shape, np.ascontiguousarray(holder).data)
+        now = self._read()
         return len(now) == len(seen) and (
             all(map(operator.is_, now, seen)) or all(map(_same, now, seen))
         )

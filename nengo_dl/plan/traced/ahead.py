@@ -8,7 +8,7 @@ puts a threshold on another step.
 import numpy as np
 
 from nengo_dl.expr.tracing import values
-from nengo_dl.expr.tracing.guards import Content, Watch
+from nengo_dl.expr.tracing.guards import Content, Guard, Watch
 from nengo_dl.expr.tracing.refusal import Untraceable
 from nengo_dl.expr.tracing.trials import STEP, TIME
 from nengo_dl.expr.tracing.values import Value
@@ -54,6 +54,7 @@ class TracedInput:
     An input node whose code has no effects, so that nothing can tell when it is called.
 
     ``relied_on`` has the guards of the values that it last gave, if it gave any.
+    ``quick`` has those of its trace that are quick to look at.
     """
 
     def __init__(self, code: Code, dt: float) -> None:
@@ -64,6 +65,9 @@ class TracedInput:
 
     def _adopt(self, code: Code) -> None:
         self._watch = Watch(code.guards.values())
+        self.quick: list[Guard] = [
+            g for g in code.guards.values() if not isinstance(g, Content) or g.is_small
+        ]
         self._values = OfTime(code.results.get(OUTPUT, values.literal([0.0])), self._dt)
         held = (g.holder for g in code.guards.values() if isinstance(g, Content))
         size = sum(getattr(holder, "nbytes", 0) for holder in held)
@@ -83,6 +87,11 @@ class TracedInput:
             return None
         self.relied_on = self._watch
         return rows
+
+    def is_still_pure(self) -> bool:
+        """Whether it has no effects with the values that it would read now."""
+        code = self._code
+        return code is not None and (not self._watch.broken() or self._renew(code))
 
     def _renew(self, code: Code) -> bool:
         self._code = None

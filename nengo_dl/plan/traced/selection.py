@@ -24,6 +24,8 @@ from nengo_dl.plan.usage import Usage, declared_writes
 
 # Planning again costs about as much as this many steps in Python.
 _WORTH_PLANNING = 500
+# Input nodes are traced again for this many changes in a row, then once in those steps.
+_IN_A_ROW = 16
 
 
 def _subject(op: Any) -> object:
@@ -85,6 +87,8 @@ class Tracing:
             self._sources.append(TracedInput(self.codes[op], circuit.dt))
             self.ahead[op] = self._sources[-1].many
         self._watch = Watch(())
+        self._of_inputs = Watch(g for source in self._sources for g in source.quick)
+        self._credit = _IN_A_ROW * _WORTH_PLANNING
 
     def _select(
         self, operators: Collection[Operator], earlier: "Tracing | None"
@@ -132,9 +136,9 @@ class Tracing:
     ) -> None:
         if isinstance(code, Untraceable):
             raise code
-        self._harmless.add(op)
         if code in self._restless and op not in self._inputs:
             refuse(f"reads {self._restless[code]}, which changes every few steps")
+        self._harmless.add(op)
         if op in self._inputs and not is_of_time(code):
             refuse("is an input node with state")
         if codes.form_of(op) is Operator:
@@ -200,7 +204,18 @@ class Tracing:
 
     def outdated(self) -> bool:
         """Whether compiled code would now read other values, and needs a new plan."""
-        return self._restarted or self._watch.broken() is not None
+        stale = self._restarted or self._watch.broken() is not None
+        return stale or not self._inputs_are_pure()
+
+    def _inputs_are_pure(self) -> bool:
+        """A changed value may lead one into a branch that changes what others read."""
+        if self._credit < _WORTH_PLANNING or not self._of_inputs.broken():
+            return True
+        self._credit -= _WORTH_PLANNING
+        if not all(source.is_still_pure() for source in self._sources):
+            return False
+        self._of_inputs = Watch(g for source in self._sources for g in source.quick)
+        return True
 
     def warn_if_changed(self, action: str) -> None:
         """After a call of Keras, during which something may have changed a value."""
@@ -214,6 +229,7 @@ class Tracing:
     def ran(self, n_steps: int, with_python: bool) -> None:
         """Hear of some steps. Python within them must have broken no guard."""
         self._steps += n_steps
+        self._credit = min(self._credit + n_steps, _IN_A_ROW * _WORTH_PLANNING)
         if not with_python:
             return
         watches = (self._watch, *(source.relied_on for source in self._sources))

@@ -201,6 +201,31 @@ def test_python_may_reach_a_value_through_one_of_nengos_objects(route):
     assert any("may change" in reason for reason in in_python(in_both(scenario)))
 
 
+@pytest.mark.parametrize("route", ["switch", "callback"])
+def test_an_input_node_may_begin_to_change_what_compiled_code_reads(route):
+    def scenario(start):
+        gain, callbacks, now = np.ones(2), [], SimpleNamespace(learning=False)
+
+        def writer(t):
+            if now.learning:
+                gain[:] = 1 + 10 * t
+            for callback in callbacks:
+                callback(t)
+            return 0
+
+        with through(lambda t, x: gain * x) as net:
+            nengo.Connection(nengo.Node(writer), net.nodes[1][0], synapse=None)
+        sim = start(net)
+        sim.run_steps(20)
+        if route == "switch":
+            now.learning = True
+        else:
+            callbacks.append(gain.fill)
+        sim.run_steps(20)
+
+    assert any("may change" in reason for reason in in_python(in_both(scenario)))
+
+
 def test_a_change_that_no_analysis_foresaw_is_an_error():
     box, asked, done = [1.0], threading.Semaphore(0), threading.Semaphore(0)
 
