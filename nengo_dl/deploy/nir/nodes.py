@@ -279,12 +279,24 @@ def _neurons(
     return ensemble.neurons, site.shape
 
 
+def _past_rounding(span: np.ndarray) -> np.ndarray:
+    """
+    Whole numbers made a little larger, so that reaching one is not passing it.
+
+    Ten tenths can add up to more than 1. The margin is above the rounding of such a sum
+    in single precision, and below the next whole number. Powers of two need none.
+    """
+    inexact = (span == np.rint(span)) & (np.frexp(span)[0] != 0.5)
+    return span + inexact * np.minimum(0.5, span * np.maximum(span, 64) * 2.0**-23)
+
+
 def _spiking(node: "NIRNode", site: Site) -> Built:
     """Voltages are shifted and scaled, so that the reset is 0 and the threshold 1."""
     reset = site.each(node, "v_reset")
     span = site.each(node, "v_threshold") - reset
     if span.min() <= 0:
         raise ValueError("expected v_threshold above v_reset")
+    span = _past_rounding(span)
     gain, leaks = site.each(node, "r") / span, hasattr(node, "v_leak")
     rest = ((site.each(node, "v_leak") if leaks else 0) - reset) / span
     common = site.dt, site.dt, {"voltage": rest}  # A spike's area is one step.

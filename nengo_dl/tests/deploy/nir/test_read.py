@@ -163,6 +163,20 @@ def test_the_order_of_edges_and_nodes_changes_nothing(rng):
         np.testing.assert_allclose(run(graph, x), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_numbers_fire_above_the_threshold_and_not_at_it(dtype, rng):
+    threshold, x = np.arange(1.0, 301), rng.randint(-1, 4, (700, 300))
+    net = nengo_dl.from_nir(line([300], nir.IF(np.ones(300), threshold)), dt=1)
+    (node,), (probe,) = net.inputs.values(), net.outputs.values()
+    with nengo_dl.Simulator(net, dt=1, dtype=dtype) as sim:
+        sim.run_steps(len(x), data={node: x[None]})
+    voltage = 0
+    for given, spikes in zip(x, sim.data[probe], strict=True):
+        fires = voltage + given > threshold
+        voltage = np.where(fires, 0, voltage + given)
+        assert np.array_equal(spikes, fires)
+
+
 def test_a_missing_dt_is_reported_where_it_matters():
     for node, dt in itertools.product([leaky(0.01), nir.Scale(ONE)], [None, 1e-4]):
         (graph := line([2], node)).metadata.clear()
