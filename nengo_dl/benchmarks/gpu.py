@@ -30,7 +30,7 @@ COLUMNS = ("network", "neurons", "Nengo, us", "ours, us", "speedup", "RMS differ
 
 
 @dataclass(frozen=True)
-class Measured:
+class GpuFigures:
     """One simulator on one network."""
 
     n_neurons: int
@@ -50,7 +50,7 @@ def _describe_device() -> tuple[str, str]:
     )
 
 
-def _measure(name: str, who: str, device: str) -> Measured:
+def _measure(name: str, who: str, device: str) -> GpuFigures:
     net, start = FACTORIES[name](), time.perf_counter()
     if who == "nengo":
         sim = nengo.Simulator(net, progress_bar=False)
@@ -69,7 +69,7 @@ def _measure(name: str, who: str, device: str) -> Measured:
             flush=True,
         )
         seconds = best_of(3, lambda: run(TIMED_STEPS[who]))
-    return Measured(net.n_neurons, 1e6 * seconds / TIMED_STEPS[who], output)
+    return GpuFigures(net.n_neurons, 1e6 * seconds / TIMED_STEPS[who], output)
 
 
 def compare(name: str, device: str) -> tuple[object, ...]:

@@ -15,7 +15,7 @@ MAX_PANELS, MAX_LINES, MAX_RASTER_ROWS = 12, 32, 200
 
 
 @dataclass(frozen=True)
-class Trace:
+class ProbeRecord:
     """One probe's values, and the times of their rows."""
 
     times: np.ndarray
@@ -23,7 +23,7 @@ class Trace:
     spikes: bool
 
     @classmethod
-    def read(cls, sim: Any, probe: nengo.Probe, n_steps: int) -> "Trace":
+    def read(cls, sim: Any, probe: nengo.Probe, n_steps: int) -> "ProbeRecord":
         values = np.asarray(sim.data[probe])
         steps = np.arange(1, n_steps + 1)
         if probe.sample_every is not None:
@@ -37,7 +37,9 @@ class Trace:
         return cls(sim.dt * steps[len(steps) - len(values) :], values, spikes)
 
 
-def summary(traces: dict[str, Trace], right: dict[str, Trace] | None) -> Table:
+def summary(
+    traces: dict[str, ProbeRecord], right: dict[str, ProbeRecord] | None
+) -> Table:
     """Each probe's shape and range, and its distance from ``right`` if given."""
     columns = ["probe", "shape", "lowest", "highest"]
     rows = []
@@ -54,7 +56,7 @@ def summary(traces: dict[str, Trace], right: dict[str, Trace] | None) -> Table:
     return Table("Probes", columns, rows)
 
 
-def save_archive(traces: dict[str, Trace], times: np.ndarray, path: Path) -> None:
+def save_archive(traces: dict[str, ProbeRecord], times: np.ndarray, path: Path) -> None:
     """Each probe under its name, with ``t``, and ``NAME.t`` if it skips steps."""
     arrays: dict[str, Any] = {"version": ARCHIVE_VERSION, "t": times}
     for name, trace in traces.items():
@@ -65,7 +67,7 @@ def save_archive(traces: dict[str, Trace], times: np.ndarray, path: Path) -> Non
         np.savez(stream, **arrays)
 
 
-def _draw(axes: Any, name: str, trace: Trace) -> None:
+def _draw(axes: Any, name: str, trace: ProbeRecord) -> None:
     from nengo.utils.matplotlib import rasterplot
 
     size = int(np.prod(trace.values.shape[1:]))
@@ -79,7 +81,7 @@ def _draw(axes: Any, name: str, trace: Trace) -> None:
     axes.set_title(title, loc="left")
 
 
-def save_plot(traces: dict[str, Trace], path: Path) -> None:
+def save_plot(traces: dict[str, ProbeRecord], path: Path) -> None:
     """A panel for each probe: a raster for spikes, and otherwise lines."""
     from matplotlib.figure import Figure
 

@@ -26,7 +26,7 @@ WARM_STEPS = 1000
 
 @dataclass(frozen=True)
 class Run:
-    traces: dict[str, results.Trace]
+    traces: dict[str, results.ProbeRecord]
     total_s: float
     warm_us: float | None
 
@@ -40,7 +40,7 @@ def _simulate(make: Callable[..., Any], script: Script, args: Namespace) -> Run:
             random.seed(int(script.model.seed))
         sim.run_steps(n_steps)
         traces = {
-            name: results.Trace.read(sim, probe, n_steps)
+            name: results.ProbeRecord.read(sim, probe, n_steps)
             for name, probe in script.probes.items()
         }
         total_s = time.perf_counter() - start

@@ -59,9 +59,8 @@ class Connectivity(Transform):
         self.weights = _per_synapse(weights, count, "weights")
         self.delays = _per_synapse(delays, count, "delays")
 
-    @property
-    def _argreprs(self) -> list[str]:
-        return [f"shape={self.shape}"]
+    def __repr__(self) -> str:
+        return f"Connectivity(shape={self.shape})"
 
     @property
     def size_in(self) -> int:

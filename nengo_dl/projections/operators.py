@@ -13,8 +13,6 @@ from nengo.builder.signal import SignalDict
 
 from nengo_dl.projections.stdp import STDP
 
-Step = Callable[[], None]
-
 #: A trained delay is kept as this times its share of ``max_delay``, so that it moves at
 #: a useful pace under a learning rate that suits weights.
 TUNED_RANGE = 0.5
@@ -83,7 +81,9 @@ class SimProjection(_Operator):
         seconds = np.broadcast_to(self.seconds, len(self.indices))
         return np.column_stack([self.indices, seconds])
 
-    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+    def make_step(
+        self, signals: SignalDict, dt: float, rng: object
+    ) -> Callable[[], None]:
         """The function that takes one step."""
         weights, past, x, *_ = *(signals[s] for s in self.reads), None
         y = signals[self.sets[0]]
@@ -102,7 +102,9 @@ class SimPast(_Operator):
         super().__init__()
         self.reads, self.updates = [x], [past]
 
-    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+    def make_step(
+        self, signals: SignalDict, dt: float, rng: object
+    ) -> Callable[[], None]:
         """The function that takes one step."""
         x, past = signals[self.reads[0]], signals[self.updates[0]]
 
@@ -137,7 +139,9 @@ class SimSTDP(_Operator):
         )
         self.updates = [weights, *traces]
 
-    def make_step(self, signals: SignalDict, dt: float, rng: object) -> Step:
+    def make_step(
+        self, signals: SignalDict, dt: float, rng: object
+    ) -> Callable[[], None]:
         """The function that takes one step."""
         past, x, post, reward = (signals[s] for s in self.reads)
         weights, pre_trace, post_trace = (signals[s] for s in self.updates)

@@ -16,7 +16,7 @@ from nengo_dl._support.messages import brief
 from nengo_dl.runtime.progress import progress
 from nengo_dl.simulator import Simulator
 from nengo_dl.storage.atomic import as_path
-from nengo_dl.sweeps.case import Job, Study, changed_rc
+from nengo_dl.sweeps.case import CaseWork, Study, changed_rc
 from nengo_dl.sweeps.folder import StudyFolder
 from nengo_dl.sweeps.results import CaseError, Gathering, SweepResults
 from nengo_dl.sweeps.workers import run_jobs
@@ -97,7 +97,7 @@ def sweep(
     # Workers must not share a random state, or unseeded networks would come out equal.
     entropy, rc = np.random.randint(2**31, size=4).tolist(), changed_rc()
     jobs = {
-        i: Job(study, case, [*entropy, i], rc)
+        i: CaseWork(study, case, [*entropy, i], rc)
         for i, case in enumerate(listed)
         if i not in earlier
     }

@@ -67,7 +67,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Job:
+class CaseWork:
     """One case. Calling it gives its `Outcome`, also after a journey as a pickle."""
 
     study: Study
@@ -119,7 +119,7 @@ class _Parcel:
         with _ONE_AT_A_TIME:
             try:
                 with shipping.unpacked_job(self.packed) as parts:
-                    return Job(*parts)()
+                    return CaseWork(*parts)()
             except Exception as error:
                 return Outcome.of_error(error)
 

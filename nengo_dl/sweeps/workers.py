@@ -16,7 +16,7 @@ import threadpoolctl
 
 from nengo_dl._support.messages import warn
 from nengo_dl.engines.native import crew
-from nengo_dl.sweeps.case import Job, Outcome
+from nengo_dl.sweeps.case import CaseWork, Outcome
 
 Arrivals = Generator[tuple[int, Outcome], None, None]
 
@@ -26,12 +26,12 @@ _UNFORKABLE = ("tensorflow", "jax", "torch", "keras")
 _SILENCE = 5.0
 
 
-def _call(job: Job) -> Outcome:
+def _call(job: CaseWork) -> Outcome:
     return job()
 
 
 def _attempt(
-    executor: Executor, jobs: Mapping[int, Job]
+    executor: Executor, jobs: Mapping[int, CaseWork]
 ) -> Generator[tuple[int, Outcome], None, dict[int, BaseException]]:
     """Yields what comes back, and returns the executor's error for each of the rest."""
     waiting: dict[Future[Outcome], int] = {}
@@ -129,7 +129,7 @@ def _died(error: BaseException) -> Outcome:
     )
 
 
-def _locally(jobs: Mapping[int, Job], workers: int | None) -> Arrivals:
+def _locally(jobs: Mapping[int, CaseWork], workers: int | None) -> Arrivals:
     cores = crew.n_cores()
     workers = min(workers or cores, max(1, len(jobs)))
     threads = min(max(1, cores // workers), crew.thread_limit() or cores)
@@ -151,7 +151,7 @@ def _locally(jobs: Mapping[int, Job], workers: int | None) -> Arrivals:
             del left[i]
 
 
-def _through(executor: Executor, jobs: Mapping[int, Job]) -> Arrivals:
+def _through(executor: Executor, jobs: Mapping[int, CaseWork]) -> Arrivals:
     lost = yield from _attempt(executor, jobs)
     broken = {}
     for i, error in lost.items():
@@ -173,7 +173,7 @@ def _through(executor: Executor, jobs: Mapping[int, Job]) -> Arrivals:
 
 
 def run_jobs(
-    jobs: Mapping[int, Job], executor: Executor | None, workers: int | None
+    jobs: Mapping[int, CaseWork], executor: Executor | None, workers: int | None
 ) -> contextlib.closing[Arrivals]:
     """A context for each job's number and outcome. Leaving it ends those that wait."""
     if executor is None:

@@ -44,7 +44,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Link:
+class FusedBlock:
     """Block ``index`` of a group of products, whose output begins at ``row``."""
 
     group: Group
@@ -69,8 +69,8 @@ class Fusion:
     n_in: int
     n_out: int
     ends: np.ndarray
-    encoders: Mapping[int, Link]
-    decoders: Mapping[int, list[Link]]
+    encoders: Mapping[int, FusedBlock]
+    decoders: Mapping[int, list[FusedBlock]]
     inputs: Mapping[str, LinearMap]
     read: np.ndarray
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nengo_dl.engines.native.assembler import Assembler, Fusion, Link
+from nengo_dl.engines.native.assembler import Assembler, FusedBlock, Fusion
 from nengo_dl.engines.native.map_steps import variable_part
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Buffer, Group, LinearMap, Plan, Terms
@@ -73,14 +73,14 @@ def _counts(terms: Sequence[Terms], size: int) -> np.ndarray:
     return np.sum([np.bincount(t.rows, minlength=size) for t in terms], axis=0)
 
 
-def _links(group: Group) -> list[Link]:
+def _links(group: Group) -> list[FusedBlock]:
     rows = _starts([block.rows for block in group.members]).tolist()
-    return [Link(group, i, row) for i, row in enumerate(rows)]
+    return [FusedBlock(group, i, row) for i, row in enumerate(rows)]
 
 
 def _decoders(
     products: Sequence[Group], outputs: set[Buffer]
-) -> dict[tuple[Buffer | None, int, int], list[Link]]:
+) -> dict[tuple[Buffer | None, int, int], list[FusedBlock]]:
     """The blocks whose input is a slice of neurons: by buffer, start and size."""
     found = defaultdict(list)
     for group in products:
@@ -96,7 +96,7 @@ def _encoders(
     group: Group,
     products: Mapping[Buffer, Group],
     reads: Mapping[Buffer | None, np.ndarray],
-) -> Iterator[tuple[int, Link]]:
+) -> Iterator[tuple[int, FusedBlock]]:
     """The blocks whose output only goes into the current of one member, with that."""
     J, sizes = group.inputs["J"], [member.size for member in group.members]
     for terms in J.terms:
@@ -138,7 +138,7 @@ def _fusion(
     lanes: int,
     group: Group,
     products: Mapping[Buffer, Group],
-    decoders: Mapping[tuple[Buffer | None, int, int], list[Link]],
+    decoders: Mapping[tuple[Buffer | None, int, int], list[FusedBlock]],
     reads: Mapping[Buffer | None, np.ndarray],
 ) -> Fusion | None:
     J, output = group.inputs["J"], group.outputs["output"]
@@ -171,7 +171,7 @@ def _fusion(
 
 
 def _without(
-    J: LinearMap, encoders: Mapping[int, Link], sizes: np.ndarray
+    J: LinearMap, encoders: Mapping[int, FusedBlock], sizes: np.ndarray
 ) -> LinearMap:
     """The currents, less what these encoders give to their members."""
     parts = []

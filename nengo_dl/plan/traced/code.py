@@ -32,7 +32,7 @@ from nengo_dl.plan.traced.framework import NENGO
 INPUT, OUTPUT, STATE, KEPT = "input", "output", "state ", "kept"
 
 Arrays = dict[str, np.ndarray]
-Step = Callable[[], object]
+Advance = Callable[[], object]
 
 
 def form_of(op: Operator) -> type:
@@ -79,7 +79,7 @@ def _state(arrays: Arrays) -> Arrays:
     return {n.removeprefix(STATE): a for n, a in arrays.items() if n.startswith(STATE)}
 
 
-def _calling(function: Callable[..., Any], arrays: Arrays) -> Step:
+def _calling(function: Callable[..., Any], arrays: Arrays) -> Advance:
     t, x, output = (arrays.get(name) for name in (TIME, INPUT, OUTPUT))
 
     def step() -> None:
@@ -91,13 +91,13 @@ def _calling(function: Callable[..., Any], arrays: Arrays) -> Step:
     return step
 
 
-def _neuron_step(op: Any, arrays: Arrays, dt: float) -> Step:
+def _neuron_step(op: Any, arrays: Arrays, dt: float) -> Advance:
     neurons, J, output = op.neurons, arrays[INPUT], arrays[OUTPUT]
     state = _state(arrays) | op.state_extra
     return lambda: neurons.step(dt, J, output, **state)
 
 
-def _rate_step(neurons: Any, J: np.ndarray, output: np.ndarray) -> Step:
+def _rate_step(neurons: Any, J: np.ndarray, output: np.ndarray) -> Advance:
     def step() -> None:
         gain, bias = np.ones(len(J)), np.zeros(len(J))
         output[...] = neurons.rates(J.reshape(1, -1).copy(), gain, bias)
@@ -124,7 +124,9 @@ def _view(base: np.ndarray, signal: Signal) -> np.ndarray:
     return np.ndarray(signal.shape, base.dtype, base, signal.offset, signal.strides)
 
 
-def _maker(op: Any, arrays: Arrays, signals: Mapping[str, Signal], dt: float) -> Step:
+def _maker(
+    op: Any, arrays: Arrays, signals: Mapping[str, Signal], dt: float
+) -> Advance:
     """What calls a ``make_step``."""
     rng = _generator()
     if form_of(op) is SimProcess:
@@ -214,7 +216,7 @@ class Code:
         self.results: Results = {}
         self.retrace()
 
-    def _make(self, op: Any, signals: Mapping[str, Signal]) -> Step:
+    def _make(self, op: Any, signals: Mapping[str, Signal]) -> Advance:
         """Call ``make_step``, once it is known to have no effects."""
         maker: Any = _maker(op, self.arrays, signals, self._dt)
         given = _made_by([maker], {})

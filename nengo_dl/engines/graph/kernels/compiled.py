@@ -14,7 +14,7 @@ from nengo.exceptions import ValidationError
 
 from nengo_dl.engines.graph import backends
 from nengo_dl.engines.graph.backends import Tensor, Values
-from nengo_dl.engines.graph.kernels.formulas import Spikes
+from nengo_dl.engines.graph.kernels.formulas import SpikeTools
 from nengo_dl.engines.graph.kernels.layers import TensorNodeCall
 from nengo_dl.engines.graph.kernels.packing import Packing
 from nengo_dl.engines.graph.kernels.stage import (
@@ -118,7 +118,7 @@ class RegisteredCall:
         on_spikes = self.packing.settings.surrogate if mode.training else False
         own = "spikes" in inspect.signature(self.kernel.step).parameters
         own = own and "spikes" not in self.op.state
-        extra = {"spikes": Spikes(on_spikes)} if own else {}
+        extra = {"spikes": SpikeTools(on_spikes)} if own else {}
         if not (mode.training and self.kernel.rate) or (on_spikes and own):
             return self._stateful(arguments, signals, **extra)
         rate = self.kernel.rate(*arguments)

@@ -109,7 +109,7 @@ def _recipe(
     return Recipe(make, frozenset().union(*(part.banks for part in parts.values())))
 
 
-class Spikes:
+class SpikeTools:
     """What a registered kernel gets as ``spikes``: ``models.spikes``, for tensors."""
 
     def __init__(self, surrogate: object) -> None:
