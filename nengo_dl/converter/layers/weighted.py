@@ -29,18 +29,17 @@ class ConvertWeighted(NativeConverter):
     @classmethod
     def convertible(cls, layer: Any, converter: Workshop) -> Verdict:
         verdict = super().convertible(layer, converter)
-        if not verdict[0] or converter.inference_only or not converter.allow_fallback:
+        if not verdict[0] or not converter.allow_fallback:
             return verdict
         # Released parameter files hold the trained weights of these in TensorNodes.
         dilated = np.max(getattr(layer, "dilation_rate", 1)) > 1
         calls = converter.graph.by_layer.get(layer, ())
         if any(cls.handles_time(call, converter.graph) for call in calls):
             return verdict
-        if dilated or any(x.regularizer for x in layer.weights):
-            return False, (
-                "with dilation or a regulariser it is native only with "
-                "allow_fallback=False or inference_only=True"
-            )
+        penalised = any(x.regularizer for x in layer.weights)
+        if dilated or (penalised and not converter.inference_only):
+            what = "dilation" if dilated else "a regulariser"
+            return False, f"with {what} it is native only with allow_fallback=False"
         return verdict
 
     def convert(self, node_id: int) -> Any:
