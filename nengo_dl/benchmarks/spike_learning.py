@@ -12,14 +12,14 @@ import nengo
 import numpy as np
 
 import nengo_dl
-from nengo_dl.benchmarks.spike_trains import BATCH, HIDDEN, Data, digits
+from nengo_dl.benchmarks.spike_trains import BATCH, HIDDEN, Labelled, digits
 from nengo_dl.losses import PooledCrossEntropy
 from nengo_dl.networks import Readout, SpikingLayer
 
 TEST_EXAMPLES = 1024
 
 
-def yin_yang(n: int, seed: int, steps: int = 50) -> Data:
+def yin_yang(n: int, seed: int, steps: int = 50) -> Labelled:
     """
     Yin (0), yang (1) and their dots (2), after Kriener et al. 2022, arXiv:2102.08211.
 
@@ -40,7 +40,7 @@ def yin_yang(n: int, seed: int, steps: int = 50) -> Data:
     return (np.arange(steps)[:, None] == times[:, None]).astype("uint8"), y
 
 
-def timing(n: int, seed: int) -> Data:
+def timing(n: int, seed: int) -> Labelled:
     """
     Ten classes, each of which gives 16 channels a lag of up to 20 of 80 steps.
 
@@ -62,7 +62,7 @@ def timing(n: int, seed: int) -> Data:
 class Task:
     """The data, the budget, and the two things that the layer is told."""
 
-    make: Callable[[int, int], Data]
+    make: Callable[[int, int], Labelled]
     examples: int
     epochs: int
     recurrent: bool = False

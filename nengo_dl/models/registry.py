@@ -90,7 +90,7 @@ def lineage(cls: type) -> list[type]:
     ]
 
 
-def dynamics_of(cls: type, known: Container[type]) -> type | None:
+def dynamics_of(cls: type, known: Container[object]) -> type | None:
     """The nearest class in ``known`` whose dynamics ``cls`` has, if there is one."""
     return next((parent for parent in lineage(cls) if parent in known), None)
 

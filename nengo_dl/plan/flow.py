@@ -198,9 +198,11 @@ class Flow:
     def write(self, signal: Signal, value: Affine, where: Index | None = None) -> None:
         """Replace a signal's value, or else its flat elements ``where``."""
         base, index = signal.base, index_of(signal)
+        size = signal.size
         if where is not None:
-            index = np.arange(base.size)[index][where]
-        _check_size(signal, value, signal.size if where is None else np.size(index))
+            index = chosen = np.arange(base.size)[index][where]
+            size = chosen.size
+        _check_size(signal, value, size)
         kept = []
         if value.size != base.size:
             kept.append(Affine.sum(base.size, self._parts_of(base)).without(index))

@@ -73,7 +73,9 @@ def _understudy(simulation: Simulation) -> Simulation:
     other.hosts = Hosts(plan, simulation.seed, muted=plan.tracing.reasons.keys())
     other.hosts.levels = dict(simulation.hosts.levels)
     other.store = simulation.store.detached()
-    other.signals = Signals(other.model, plan, other.store, other.hosts, False, list)
+    other.signals = Signals(
+        other.model, plan, other.store, other.hosts, False, lambda: None
+    )
     return other
 
 

@@ -120,7 +120,8 @@ def write_files(
     macro = name.upper()
     sizes = [node.size for node in fed] + [probe.signal.size for probe in probes]
     kinds = ["node"] * len(fed) + ["probe"] * len(probes)
-    ports = list(zip([*ins, *outs], [*fed, *probes], kinds, sizes, strict=True))
+    ends: list[Input | Output] = [*fed, *probes]
+    ports = list(zip([*ins, *outs], ends, kinds, sizes, strict=True))
     constants = [n for n in plan.circuit.inputs if n.size and n not in fed]
     build = f"0x{zlib.crc32(definitions.encode()):08X}"
     header = [

@@ -170,7 +170,7 @@ def ufunc(function: np.ufunc, *args: Value, dtype: np.dtype = FLOAT) -> Value:
     return mapped(elementary.of_ufunc(function), dtype, *args)
 
 
-def is_ufunc(value: Value, *functions: np.ufunc) -> bool:
+def is_ufunc(value: Value, *functions: object) -> bool:
     """Whether a value is the result of one of these."""
     return isinstance(value, Mapped) and value.function.numpy in functions
 

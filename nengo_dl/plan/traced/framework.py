@@ -148,7 +148,7 @@ class Nengo:
         owner, _, name = function.__qualname__.rpartition(".")
         cls = getattr(sys.modules.get(module_of(function)), owner, None)
         model = models.model_of(cls) if isinstance(cls, type) else None
-        if model is not None and vars(cls).get(name) is function:
+        if model is not None and vars(cls).get(name) == function:
             if name == "step":
                 return partial(_step, function, model)
             if name == "rates" and module_of(function) == NeuronType.__module__:
