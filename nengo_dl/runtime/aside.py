@@ -32,7 +32,7 @@ class Aside:
         self, data: Mapping[Input, np.ndarray], n_examples: int, n_steps: int
     ) -> Iterator[tuple[slice, slice, list[np.ndarray]]]:
         """
-        The signals' values, a part at a time, after its examples and steps as slices.
+        The signals' flat values, a part at a time, after its examples and steps.
 
         Each example starts from the initial state. Random spikes depend on an example's
         place in the batch.
@@ -47,6 +47,7 @@ class Aside:
                 steps = slice(start, min(start + stepper.capacity, n_steps))
                 part = {port.owner: array[rows, steps] for port, array in data.items()}
                 stepper.run(steps.stop - start, part or None, False, stateful=True)
-                values = [recording[i][:count] for i in signals]
+                shape = count, steps.stop - start, -1
+                values = [recording[i][:count].reshape(shape) for i in signals]
                 yield slice(first, first + count), steps, values
                 recording.clear()

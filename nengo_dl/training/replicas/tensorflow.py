@@ -133,7 +133,7 @@ class TensorFlowStep(CompiledStep):
             if ROOM in batch.hints and self._takes_any_length:
                 specs = _of_any_length(specs)
         shapes = ((tuple(x.shape), x.dtype.name) for x in tf.nest.flatten(specs))
-        key = (*shapes, *map(frozenset, specs[2:]))
+        key: Hashable = (tuple(shapes), *(frozenset(part) for part in specs[2:]))
         if key in self._traces:
             return self._traces[key]
         if batch.hints:

@@ -101,9 +101,12 @@ def test_an_overflow_in_one_ensemble_does_not_reach_its_neighbours():
         for gain in (1, 1e30, 1):
             ensemble = nengo.Ensemble(21, 1, neuron_type=nengo.RectifiedLinear())
             nengo.Connection(nengo.Node([0.5]), ensemble)
-            nengo.Connection(ensemble, ensemble, transform=0.5 * gain)
+            nengo.Connection(ensemble, ensemble, transform=0.5 * gain, label=str(gain))
             probes.append(nengo.Probe(ensemble))
-    data = run(net, 20)
+    with nengo_dl.Simulator(net, engine="native") as sim:
+        with pytest.raises(nengo.exceptions.SimulationError, match=r"1e\+30"):
+            sim.run_steps(20)
+    data = sim.data
     with np.errstate(all="ignore"):
         right = reference(net, 20)
     assert not np.isfinite(data[probes[1]][-1])
