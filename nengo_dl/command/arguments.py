@@ -21,7 +21,7 @@ def seconds(text: str) -> float:
 
 def output_path(text: str) -> Path:
     """A file that can be written."""
-    path = Path(text).expanduser()
+    path = Path(text).expanduser().absolute()  # A script may change the folder.
     if path.is_dir():
         raise ArgumentTypeError(f"expected a file name, got the folder {text!r}")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):

@@ -111,8 +111,7 @@ class SimulationData(Mapping[Any, Any]):
             value = value[0]
         if parameter.signal.sparse:
             rows, columns, _ = sparse_entries(built)
-            indices = np.column_stack([rows, columns])
-            return nengo.transforms.SparseMatrix(indices, value, built.shape).allocate()
+            return scipy.sparse.csr_matrix((value, (rows, columns)), built.shape)
         if not isinstance(obj, nengo.Ensemble):
             return np.atleast_1d(value)
         return built if np.array_equal(value, built.astype(value.dtype)) else value

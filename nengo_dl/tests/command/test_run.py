@@ -146,3 +146,10 @@ def test_a_fault_in_the_script_keeps_its_traceback_and_earlier_files(run):
     with pytest.raises(ZeroDivisionError):
         run(MODEL.replace("5 * t", "1 / int(t < 0.05)"), "--out", "a.npz")
     assert Path("a.npz").read_text() == "earlier"
+
+
+def test_files_go_where_the_command_began_even_if_the_script_moves(run, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    moving = f"import os\nos.chdir('elsewhere')\n{PROBED}"
+    assert run(moving, "--out", "a.npz", "--plot", "a.png")[0] == 0
+    assert set(tmp_path.rglob("a.*")) == {tmp_path / "a.npz", tmp_path / "a.png"}

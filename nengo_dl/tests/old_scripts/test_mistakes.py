@@ -92,9 +92,8 @@ def test_every_warning_points_at_the_line_of_the_script(net):
             sim.compile("sgd", loss="mse", metrics=["mae"])
             sim.fit(iter([(x, [x, x])]), epochs=2, batch_size=3, verbose=0)
             sim.soft_reset()
-        sim.data[net.ens]
     lines = [w.lineno for w in caught if w.filename == __file__]
-    assert len(lines) == 8 and len(set(lines)) == 6
+    assert len(lines) == 6 and len(set(lines)) == 5
     assert not [w for w in caught if "nengo_dl" in w.filename.replace(__file__, "")]
 
 

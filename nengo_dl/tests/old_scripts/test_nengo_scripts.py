@@ -193,7 +193,7 @@ def test_a_memory_learns_through_its_synapses_from_partial_targets():
     targets = {p_memory: held, p_out: held}
     with nengo_dl.Simulator(net, minibatch_size=8) as sim:
         sim.compile(
-            optimizer=tf.optimizers.Adam(2e-3),
+            optimizer=tf.optimizers.Adam(1e-5),  # Decoders are about 1e-3.
             loss=nengo_dl.losses.nan_mse,
             loss_weights={p_memory: 0.25, p_out: 1.0},
         )
@@ -209,4 +209,5 @@ def test_a_memory_learns_through_its_synapses_from_partial_targets():
     )
     expected = {"memory_probe_loss": inner, "output_probe_loss": outer}
     assert before == pytest.approx({"loss": inner / 4 + outer, **expected}, rel=1e-3)
+    assert np.isfinite(sim.data[p_out]).all()
     assert error(sim.data[p_out]) < 0.8 * outer

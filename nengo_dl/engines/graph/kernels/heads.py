@@ -45,9 +45,9 @@ def head_of(plan: Plan, readout: Readout) -> Head | None:
 
 
 def _activation(probe: object) -> Callable[[Tensor], Tensor] | None:
-    if not isinstance(probe, nengo.Probe) or probe.attr != "output" or probe.slice:
+    if not isinstance(probe, nengo.Probe) or probe.attr != "output":
         return None
-    if probe.synapse is not None:
+    if probe.synapse is not None or probe.slice is not None:
         return None
     if isinstance(probe.obj, nengo.ensemble.Neurons):
         kind = probe.obj.ensemble.neuron_type
