@@ -108,7 +108,7 @@ def main(argv: list[str] | None = None) -> int:
     device, description = in_fresh_process(_describe_device)
     print(description, flush=True)
     if not device.startswith("gpu") and not args.allow_cpu:
-        parser.error("Keras sees no GPU. Install nengo-dl[gpu], or JAX with CUDA.")
+        parser.error("Keras sees no GPU. Install the gpu extra, or JAX with CUDA.")
     passed = args.no_contract or contract_holds()
     rows = [compare(name, device) for name in args.networks or DEFAULT]
     print(Table(f"Warm time per step, float32: {description}", COLUMNS, rows))
