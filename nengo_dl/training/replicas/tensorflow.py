@@ -133,7 +133,8 @@ class TensorFlowStep(CompiledStep):
             if ROOM in batch.hints and self._takes_any_length:
                 specs = _of_any_length(specs)
         shapes = ((tuple(x.shape), x.dtype.name) for x in tf.nest.flatten(specs))
-        key: Hashable = (tuple(shapes), *(frozenset(part) for part in specs[2:]))
+        names: list[Hashable] = [frozenset(part) for part in specs[2:]]
+        key: Hashable = (*shapes, *names)
         if key in self._traces:
             return self._traces[key]
         if batch.hints:
