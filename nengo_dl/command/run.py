@@ -78,7 +78,7 @@ def _speeds(ours: Run, theirs: Run) -> Table:
         ],
         [
             f"Warm, nengo_dl runs at {theirs.warm_us / ours.warm_us:.1f} times Nengo's "
-            "speed. Its first run after installation also compiles its kernels."
+            "speed. Its first run also compiles its kernels."
         ],
     )
 

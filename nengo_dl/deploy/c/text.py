@@ -207,6 +207,8 @@ def _code_bytes(functions: str, real: str) -> int:
     symbols = len(re.findall(r"[-+*/%<>?\[=]+", functions))
     # A compiler makes calls of its own to clear memory and to divide the step count.
     calls = len(set(re.findall(_LIBM, functions))) + 1 + ("state->step %" in functions)
+    # Reducing an angle takes as much code as three functions.
+    calls += 3 * bool(re.search(r"\b(sin|cos|tan)f?\(", functions))
     size = symbols * _CODE_BYTES_PER_SYMBOL + calls * _CODE_BYTES_PER_FUNCTION
     doubles = real == "double" or "(double)" in functions
     return round(size * (1.5 if real == "double" else 1)) + doubles * _SOFT_DOUBLE_BYTES
