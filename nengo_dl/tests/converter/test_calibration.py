@@ -1,6 +1,7 @@
 """Calibration keeps a model's function on few spikes, and says what it reached."""
 
 import warnings
+from pathlib import Path
 
 import keras
 import nengo
@@ -26,6 +27,14 @@ def deep(kind="dense", depth=4):
             h = layers.Conv2D(4, 3, padding="same", activation="relu")(h)
     model = keras.Model(x, layers.Dense(5)(layers.Flatten()(h)))
     return model, np.random.RandomState(0).rand(20, *x.shape[1:]).astype("float32")
+
+
+def shallow():
+    """Two layers with stored weights, since each backend would draw other ones."""
+    model, samples = deep(depth=2)
+    with np.load(Path(__file__).with_name("data") / "shallow.npz") as weights:
+        model.set_weights(list(weights.values()))
+    return model, samples
 
 
 def convert(model, samples, neurons=SPIKING, **options):
@@ -68,7 +77,7 @@ def test_a_deep_network_keeps_its_function_and_the_report_is_true():
 
 
 def test_stated_limits_are_met_or_refused():
-    model, samples = deep(depth=2)
+    model, samples = shallow()
     exact = convert(model, samples, max_error=0.01, n_steps=30)
     assert exact.calibration.error <= 0.01
     assert convert(model, samples, max_error=0.05).calibration.spikes < 10
@@ -79,7 +88,7 @@ def test_stated_limits_are_met_or_refused():
 
 
 def test_settings_that_are_given_are_kept():
-    model, samples = deep(depth=2)
+    model, samples = shallow()
     first = model.layers[1]
     converter = convert(
         model, samples, scale_firing_rates={first: 700}, synapse=0.002, feedback=False
@@ -143,7 +152,7 @@ def test_the_diagnosis_asks_for_lower_rates_where_those_cure_it():
 @pytest.mark.parametrize("neurons", [nengo_dl.NirIF(), nengo_dl.NirLIF()], ids=repr)
 def test_nir_neurons_are_calibrated_into_a_chain_that_nir_holds(neurons, tmp_path):
     pytest.importorskip("nir")
-    model, samples = deep(depth=2)
+    model, samples = shallow()
     converter = convert(model, samples, neurons, n_steps=200)
     with nengo_dl.Simulator(converter.net) as sim:
         assert sim.export(tmp_path / "chain.nir", target="sinabs").error < 0.02

@@ -9,6 +9,7 @@ import nengo_dl
 from nengo_dl import Converter
 from nengo_dl.tests.converter import support
 from nengo_dl.tests.converter.support import chain
+from nengo_dl.tests.engines.graph.tools import only_tensorflow
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*falls back")
 
@@ -78,6 +79,7 @@ def keyword_spotter():
     return support.randomize(model, np.random.RandomState(0))
 
 
+@only_tensorflow  # ONNX is exported through it.
 def test_a_keyword_spotter_streams_a_frame_at_a_time_here_and_in_onnx(rng, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, clip = keyword_spotter(), rng.normal(size=(1, 24, 5)).astype("float32")
