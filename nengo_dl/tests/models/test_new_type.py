@@ -77,9 +77,7 @@ def test_it_is_saved_and_exported(tmp_path):
     with nengo_dl.Simulator(net) as sim:
         sim.keras_model.save(tmp_path / "model.keras")
         sim.export(tmp_path / "model.onnx")
-    outside = {
-        "CappedIF": net.ens.neuron_type
-    }  # A file names only the package's types.
+    outside = {"CappedIF": CappedIF}  # A file names only the package's own types.
     model = keras.models.load_model(tmp_path / "model.keras", outside)
     y = model.predict([x, np.array([[50]])])
     assert_allclose(keras.tree.flatten(y)[0][0], closed_form(50), rtol=1e-6)
