@@ -59,6 +59,9 @@ class Filler:
         """The next minibatch. A ``blank`` one has its shapes, and calls no node."""
         inputs, plan = self.inputs(examples, blank), self.simulation.plan
         batch, arrays = self.simulated(examples, {}), []
+        if self.hints:
+            count, n_steps = examples.count, examples.n_steps
+            batch.hints.update(self.hints.crew(count, n_steps, training))
         for port, feed in zip(plan.circuit.inputs, plan.inputs, strict=True):
             x = inputs[port]
             if self.hints and port in examples.inputs:

@@ -103,11 +103,11 @@ class GraphEngine:
         core, loop, row = self._core, self._program.loop, self.step - self._before
         new, saved = self._new, core.saved
         sources = {k: new.get(k, value) for k, value in core.sources().items()}
-        values = {
-            k: new[k] if k in new else saved.current(k)
-            for k in loop.reads
-            if k in saved.buffers
-        }
+        stored = core.step.wholes(k for k in loop.reads if k not in new)
+        values = {k: new[k] for k in loop.reads if k in new and k not in sources}
+        values |= core.step.cut(
+            {k: saved.current(k) for k in stored if k in saved.buffers}
+        )
         values |= self._context | {STEP: np.array(self.step, "int32")}
         values |= {k: self._rows(self._feeds[k], row, n_steps) for k in loop.feeds}
         results = self._compute(sources, values, np.array(n_steps, "int32"))

@@ -174,7 +174,8 @@ class GraphSimulation:
         if ahead:
             with self._precisely():
                 values |= self.step.take_ahead(sources, values)
-        values |= self.saved.read(program.loop.reads, values[ROWS], first, stateful)
+        names = self.step.wholes(program.loop.reads)
+        values |= self.step.cut(self.saved.read(names, values[ROWS], first, stateful))
         values[SEED] = self.next_seed(stateful)
         results = self._run(program, values)
         carried = without_gradient(pick(results, program.loop.remembered))
@@ -184,7 +185,7 @@ class GraphSimulation:
 
     def keep(self, results: Values, first: int, steps: "Extent | None") -> None:
         """Assign the state and the layers' variables, as ``SavedState.write`` says."""
-        self.saved.write(results, first, steps)
+        self.saved.write(self.step.joined(results), first, steps)
         for key, variable in self.step.packing.variables.items():
             if key in results:
                 variable.assign(results[key])
@@ -208,9 +209,10 @@ class GraphSimulation:
         """The new state and the probes, as a pure function."""
         batch = next((ops.shape(x)[0] for x in inputs if x.shape[0] != 1), 1)
         length = ops.shape(inputs[0])[1]
-        values = packed | state | self._context(inputs, batch, length, 0)
+        values = packed | self.step.cut(state) | self._context(inputs, batch, length, 0)
         results = self._run(self.program(training, portable), values)
-        new = pick(state | results, state) | {STEP: state[STEP] + length}
+        new = pick(state | self.step.joined(results), state)
+        new[STEP] = state[STEP] + length
         return new, self._probes(values | results, length)
 
     def _context(

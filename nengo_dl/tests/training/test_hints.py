@@ -1,4 +1,4 @@
-"""Products ahead of the loop, sparse inputs and shared programs change no result."""
+"""Products ahead of the loop, sparse inputs, shares and rooms change no result."""
 
 import keras
 import nengo
@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nengo_dl
+from nengo_dl.engines.graph.kernels import program, shares
+from nengo_dl.tests.engines.graph.tools import only_tensorflow
 from nengo_dl.tests.training.networks import simulator
 from nengo_dl.training import hints
 
@@ -72,6 +74,40 @@ def test_inputs_of_many_lengths_share_a_program(monkeypatch, own_loss):
         follow(sim, net, [RNG.randn(4, steps, 50) for steps in (7, 32, 4)])
         sim.fit(np.ones((4, 5, 50)), np.ones((4, 5, 32)), stateful=True, verbose=0)
         assert sim.n_steps == 5
+
+
+@only_tensorflow
+@pytest.mark.parametrize("few_lengths", [0, 3])
+def test_shares_of_a_minibatch_train_as_the_whole_does(monkeypatch, few_lengths):
+    counts, divide = [], program.in_shares
+    monkeypatch.setattr(hints, "_FEW_LENGTHS", few_lengths)
+    monkeypatch.setattr(hints, "n_cores", lambda: 3)
+    monkeypatch.setattr(shares, "_LEAST_IN_A_STEP", 0)
+    monkeypatch.setattr(shares, "_LEAST_IN_ALL", 0)
+    monkeypatch.setattr(
+        program, "in_shares", lambda *args: counts.append(args[2]) or divide(*args)
+    )
+    with simulator(net := filtered(), minibatch_size=6, engine="graph") as sim:
+        sim.compile(keras.optimizers.SGD(10.0), loss="mse")
+        follow(sim, net, [RNG.randn(count, 7, 50) for count in (6, 4, 5, 2)])
+        assert counts == [3, 2, 2]
+
+        x, weights = RNG.randn(6, 14, 50), sim.data[net.conn].weights
+        halves = [sim.predict(h, stateful=True, verbose=0) for h in np.split(x, 2, 1)]
+    got = np.concatenate([half[net.out] for half in halves], axis=1)
+    assert descend(weights, x, got)[0] < 1e-10
+
+
+def test_a_layer_that_mixes_examples_sees_them_all(monkeypatch):
+    monkeypatch.setattr(hints, "n_cores", lambda: 2)
+    monkeypatch.setattr(shares, "_LEAST_IN_A_STEP", 0)
+    monkeypatch.setattr(shares, "_LEAST_IN_ALL", 0)
+    with nengo.Network() as net:
+        centre = nengo_dl.Layer(lambda x: x - keras.ops.mean(x, axis=0))
+        probe = nengo.Probe(centre(nengo.Node([0, 0])))
+    x = RNG.randn(4, 3, 2)
+    with simulator(net) as sim:
+        assert_allclose(sim.predict(x, verbose=0)[probe], x - x.mean(0), atol=1e-6)
 
 
 def test_a_masked_pooled_loss_takes_any_length(monkeypatch):

@@ -11,6 +11,7 @@ from nengo_dl._support.messages import warn
 from nengo_dl.engines.graph.backends import Tensor
 from nengo_dl.engines.graph.backends.tensorflow import compiles
 from nengo_dl.engines.graph.kernels.program import ROOM
+from nengo_dl.engines.graph.kernels.shares import CREW
 from nengo_dl.training.batches import Batch
 from nengo_dl.training.joined import FEW_VARIABLES
 from nengo_dl.training.model import SimulatorModel
@@ -162,7 +163,7 @@ def _of_any_length(specs: Batch) -> Batch:
         return tf.TensorSpec((spec.shape[0], None, *spec.shape[2:]), spec.dtype)
 
     hints = {
-        key: spec if key == ROOM else tf.TensorSpec([None], spec.dtype)
+        key: spec if key in (ROOM, CREW) else tf.TensorSpec([None], spec.dtype)
         for key, spec in specs.hints.items()
     }
     return tf.nest.map_structure(relaxed, specs)._replace(hints=hints)

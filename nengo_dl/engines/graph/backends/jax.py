@@ -24,6 +24,8 @@ from nengo_dl.engines.graph.backends.protocol import (
 COMPILES_HOST_CALLS = True
 #: The length of a loop must be known while tracing.
 LOOPS_TO_A_TENSOR = False
+#: Functions within a compiled one are copied into it, and run one after another.
+RUNS_CALLS_AT_ONCE = False
 
 
 def devices() -> list[str]:

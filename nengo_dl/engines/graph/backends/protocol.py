@@ -27,6 +27,8 @@ class Backend(Protocol):
     COMPILES_HOST_CALLS: bool
     #: Whether the length of a loop may be a value that is not known while tracing.
     LOOPS_TO_A_TENSOR: bool
+    #: Whether compiled functions that do not need each other run on cores of their own.
+    RUNS_CALLS_AT_ONCE: bool
 
     def devices(self) -> list[str]:
         """The devices that can run a simulation, the default one first."""

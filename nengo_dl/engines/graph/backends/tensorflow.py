@@ -23,6 +23,8 @@ from nengo_dl.engines.graph.backends.protocol import (
 COMPILES_HOST_CALLS = False
 #: The length of a loop may be a value that is not known while tracing.
 LOOPS_TO_A_TENSOR = True
+#: A graph gives each compiled function that is ready a thread.
+RUNS_CALLS_AT_ONCE = True
 
 
 def devices() -> list[str]:

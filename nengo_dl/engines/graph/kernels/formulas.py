@@ -7,7 +7,14 @@ from nengo_dl import expr
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels import noise
 from nengo_dl.engines.graph.kernels.packing import Packing, Recipe
-from nengo_dl.engines.graph.kernels.stage import Kernel, Mode, Traits, batch_size, lower
+from nengo_dl.engines.graph.kernels.stage import (
+    Kernel,
+    Mode,
+    Traits,
+    batch_size,
+    flat,
+    lower,
+)
 from nengo_dl.expr import Formula, passes, series
 from nengo_dl.expr.keras import render
 from nengo_dl.expr.numpy import evaluate
@@ -15,8 +22,11 @@ from nengo_dl.models import spikes
 from nengo_dl.models.noise import UNIFORM
 from nengo_dl.plan import elementwise
 from nengo_dl.plan.circuit import Parameter
-from nengo_dl.plan.kinds import Elementwise, Kind, Multiply
+from nengo_dl.plan.kinds import Elementwise, Kind, Multiply, Neurons
 from nengo_dl.plan.plan import Group
+
+# The numbers that a CPU takes at once.
+_VECTOR = 8
 
 
 @lower.register(Elementwise)
@@ -44,6 +54,8 @@ def formula_kernel(kind: Kind, group: Group, packing: Packing) -> Kernel:
     if dynamics.random:
         streams = packing.constant(elementwise.streams_of(group).astype("int32"))
     surrogate = settings.surrogate if callable(settings.surrogate) else None
+    size = int(next(iter(group.outputs.values())).size)
+    grid = _grid(group) or (size,)
 
     def apply(given: Values, values: Values, mode: Mode) -> Values:
         formula = formulas[mode.training]
@@ -51,9 +63,11 @@ def formula_kernel(kind: Kind, group: Group, packing: Packing) -> Kernel:
         leaves |= {name: values[key] for name, key in keys[mode.training].items()}
         if UNIFORM in formula.variables:
             leaves[UNIFORM] = noise.uniform(values, values[streams], wide)
+        shape = (size,) if mode.portable else grid
+        leaves = {name: _shaped(x, shape) for name, x in leaves.items()}
         results = render(formula, leaves, wide, mode.portable, surrogate)
         return {
-            name: _whole(ops.cast(x, packing.dtype), group.outputs[name].size, values)
+            name: _whole(ops.cast(x, packing.dtype), shape, values)
             for name, x in results.items()
         }
 
@@ -65,9 +79,30 @@ def formula_kernel(kind: Kind, group: Group, packing: Packing) -> Kernel:
     return Kernel(apply, traits)
 
 
-def _whole(x: Tensor, size: int, values: Values) -> Tensor:
+def _grid(group: Group) -> tuple[int, int] | None:
+    """
+    The ensembles and their size, if they have one size.
+
+    XLA fuses the encoders into the neurons. Along one flat axis, it would find each
+    neuron's ensemble by a division, and then take one neuron at a time.
+    """
+    if not isinstance(group.kind, Neurons) or len(group.members) == 1:
+        return None
+    size, *others = {int(member.size) for member in group.members}
+    return None if others or size < _VECTOR else (len(group.members), size)
+
+
+def _shaped(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if len(shape) == 1 or not len(x.shape):
+        return x
+    return ops.reshape(x, (*ops.shape(x)[:-1], *shape))
+
+
+def _whole(x: Tensor, shape: tuple[int, ...], values: Values) -> Tensor:
     """A result that no variable reaches has no batch axis yet."""
-    return x if len(x.shape) == 2 else ops.broadcast_to(x, (batch_size(values), size))
+    if len(x.shape) <= len(shape):
+        x = ops.broadcast_to(x, (batch_size(values), *shape))
+    return x if len(shape) == 1 else flat(x)
 
 
 def _recipe(

@@ -49,7 +49,8 @@ class Loop:
         }
         probes |= {LOGITS + key: probes[key] for key in step.heads}
         feeds = {*(buffer.name for buffer in plan.inputs), *step.noise, *step.products}
-        state = {*(buffer.name for buffer in plan.state), *step.packing.variables}
+        self.state = [buffer.name for buffer in plan.state]
+        state = {*self.state, *step.packing.variables}
 
         self.reads = list(dict.fromkeys((*live_in(stages), *CONTEXT, RULER)))
         self.feeds = [key for key in self.reads if key in feeds]

@@ -1,6 +1,7 @@
 """Chooses how a step is compiled, repeated and differentiated, in one mode."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from keras import ops
@@ -10,6 +11,7 @@ from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.engines.graph.kernels.loop import COUNT, RULER, Loop
 from nengo_dl.engines.graph.kernels.reverse import Reverse, replaying
 from nengo_dl.engines.graph.kernels.segments import compile_segments, without_gradient
+from nengo_dl.engines.graph.kernels.shares import CREW, in_shares
 from nengo_dl.engines.graph.kernels.stage import CONTEXT, Mode, Stage, pick
 from nengo_dl.engines.graph.kernels.step import LoweredPlan
 
@@ -59,7 +61,7 @@ class GraphProgram:
 
     def __call__(self, values: Values) -> Values:
         """The results of all the steps."""
-        room = values.get(ROOM)
+        room, crew = values.get(ROOM), values.get(CREW)
         values, length = pick(values, self.loop.reads), values[RULER].shape[0]
         if length == 1 or (length is not None and not self.use_loop):
             return self._unrolled(values)
@@ -70,12 +72,15 @@ class GraphProgram:
             not self.mode.training and (hosted or self.mode.portable)
         ):
             return self._plain(values)
+        run = self._differentiable
+        if crew is not None:
+            run = partial(in_shares, run, self.loop, crew.shape[0])
         if room is None:
-            return self._differentiable(values)
+            return run(values)
         steps = ops.shape(values[RULER])[0]
         padded = {key: _padded(values[key], room) for key in self.loop.feeds}
         padded |= {RULER: room, COUNT: ops.convert_to_tensor(steps, "int32")}
-        results = self._differentiable(values | padded)
+        results = run(values | padded)
         return results | {key: results[key][:steps] for key in self.loop.recorded}
 
     def _differentiable(self, values: Values) -> Values:

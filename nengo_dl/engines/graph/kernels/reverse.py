@@ -132,10 +132,12 @@ class Reverse:
         if self.segment is not None or not self.loop.remembered:
             size = int(self.segment or 1) if self.loop.remembered else 1
             return min(size, length) if isinstance(length, int) else size
-        shapes = [values[key].shape for key in self.loop.remembered]
-        elements = sum(
-            math.prod(n or self.loop.batch for n in shape) for shape in shapes
-        )
+        elements = 0
+        for key in self.loop.remembered:
+            shape = list(values[key].shape)
+            if key in self.loop.state:  # These rows may be one of several shares.
+                shape[0] = max(shape[0] or 0, self.loop.batch)
+            elements += math.prod(shape)
         fitting = _KEEP_ALL // max(elements * np.dtype(self.loop.dtype).itemsize, 1)
         if isinstance(length, int):
             return 1 if length <= fitting else math.ceil(math.sqrt(length))

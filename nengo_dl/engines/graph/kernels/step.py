@@ -1,6 +1,7 @@
 """A plan, lowered to the stages of one step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import accumulate
 
 import keras
 import numpy as np
@@ -36,6 +37,7 @@ from nengo_dl.engines.graph.kernels.stage import (
 from nengo_dl.hosts import Hosts
 from nengo_dl.plan import loihi_weights
 from nengo_dl.plan.kinds import Noise
+from nengo_dl.plan.parting import parted
 from nengo_dl.plan.plan import Group, LinearMap, Plan
 
 LOGITS = "logits of "
@@ -48,10 +50,12 @@ class LoweredPlan:
     ``probes`` has the key of each readout. One in ``shared`` depends on parameters
     alone, so it is a packed parameter, and no stage writes it. One in ``heads`` also
     has its logits, under its key with ``LOGITS`` before it. ``products`` has, by
-    their output, the groups that can be computed ahead of the loop.
+    their output, the groups that can be computed ahead of the loop. The stages keep
+    some state in pieces: see `cut` and `joined`.
     """
 
     def __init__(self, plan: Plan, hosts: Hosts, batch: int, on_gpu: bool) -> None:
+        plan, self._pieces = parted(plan, batch)
         self.plan = plan
         self.packing = Packing(plan, hosts, batch, on_gpu)
         groups = (*plan.groups, *plan.updates)
@@ -89,6 +93,30 @@ class LoweredPlan:
         """The step in one mode. This traces users' code, to see what it touches."""
         skipped = self._ahead if mode.ahead else ()
         return [part(mode) for i, part in enumerate(self._parts) if i not in skipped]
+
+    def wholes(self, keys: Iterable[str]) -> list[str]:
+        """The keys, with the name of a buffer in place of those of its pieces."""
+        names = {p.name: w.name for w, some in self._pieces.items() for p in some}
+        return list(dict.fromkeys(names.get(key, key) for key in keys))
+
+    def cut(self, state: Values) -> Values:
+        """State as the stages have it, from state as it is stored."""
+        state = dict(state)
+        for whole, pieces in self._pieces.items():
+            if whole.name in state:
+                x, ends = state.pop(whole.name), accumulate(p.size for p in pieces)
+                for piece, end in zip(pieces, ends, strict=True):
+                    state[piece.name] = x[:, end - piece.size : end]
+        return state
+
+    def joined(self, state: Values) -> Values:
+        """The inverse of `cut`."""
+        state = dict(state)
+        for whole, pieces in self._pieces.items():
+            if pieces[0].name in state:
+                parts = [state.pop(piece.name) for piece in pieces]
+                state[whole.name] = keras.ops.concatenate(parts, 1)
+        return state
 
     def pack(self, sources: Values) -> Values:
         """The packed parameters, from the banks, tables, layers' variables and seed."""
