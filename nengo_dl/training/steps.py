@@ -10,7 +10,7 @@ from keras import ops
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.tensor_graph import TensorGraph
 from nengo_dl.training.batches import Batch
-from nengo_dl.training.joined import FEW_VARIABLES, JoinedUpdate, joined
+from nengo_dl.training.joined import FEW_VARIABLES, JoinedUpdate, joined, parts_of
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.optimizers import leaves
 from nengo_dl.training.scores import share_of
@@ -123,7 +123,7 @@ class MinibatchStep:
         The sum of squares of each weight's gradient; a bank has one per parameter.
 
         Where it overflows, so would the norms and variances that optimizers keep. For
-        many weights there is one sum, unless ``exact_norms``.
+        many weights there is one sum, unless ``exact_norms``, and they may come joined.
         """
         if not self.trains:
             return []
@@ -131,14 +131,13 @@ class MinibatchStep:
         limits = [inner.clipvalue for inner in leaves(model.optimizer)]
         scale, stacks = ops.cast(model.optimizer.scale_loss(1.0), dtype), model.stacks
         counts = [stacks.get(id(variable), 1) for variable in model.trainable_variables]
-        gradients = [ops.cast(gradient, dtype) for gradient in gradients]
-        if len(gradients) > FEW_VARIABLES and not (
-            self.exact_norms or model.replicated
-        ):
-            gradients, counts = [joined(gradients)], [1]
+        if len(counts) > FEW_VARIABLES and not (self.exact_norms or model.replicated):
+            gradients, counts = [joined([ops.cast(x, dtype) for x in gradients])], [1]
+        elif len(gradients) < len(counts):
+            gradients = parts_of(gradients[0], model.trainable_variables)
         found = []
         for gradient, count in zip(gradients, counts, strict=True):
-            rows = ops.reshape(gradient / scale, (count, -1))
+            rows = ops.reshape(ops.cast(gradient, dtype) / scale, (count, -1))
             if all(limits) and not self.exact_norms:
                 rows = ops.clip(rows, -max(limits), max(limits))
             found.append(ops.sum(ops.square(rows), axis=1))

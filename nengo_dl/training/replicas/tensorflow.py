@@ -1,5 +1,6 @@
 """Steps on TensorFlow, on one device."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from nengo_dl.engines.graph.backends.tensorflow import compiles
 from nengo_dl.engines.graph.kernels.program import ROOM
 from nengo_dl.engines.graph.kernels.shares import CREW
 from nengo_dl.training.batches import Batch
-from nengo_dl.training.joined import FEW_VARIABLES
+from nengo_dl.training.joined import FEW_VARIABLES, JoinedUpdate, assign, joined
 from nengo_dl.training.model import SimulatorModel
 from nengo_dl.training.optimizers import leaves
 from nengo_dl.training.replicas.protocol import (
@@ -99,6 +100,7 @@ class TensorFlowStep(CompiledStep):
                 loss = step.model.optimizer.scale_loss(outcome.loss)
             weights = [variable.value for variable in step.model.trainable_variables]
             gradients = gradients_of(tape, loss, weights)
+            gradients = [joined(gradients)] if self._joined else gradients
         else:
             outcome = step.forward(batch, rows)
         step.record(batch, rows, outcome)
@@ -108,16 +110,15 @@ class TensorFlowStep(CompiledStep):
     def update(self, gradients: Tensors) -> None:
         """What `apply` traces."""
         model = self.step.model
-        if self._joined is None:
-            model.optimizer.apply(gradients, model.trainable_variables)
-        else:
-            self._joined.apply(gradients)
+        model.optimizer.apply(gradients, model.trainable_variables)
 
     def measure(self, batch: Batch) -> Findings:
         return self.trace(batch)(tf.nest.map_structure(tf.constant, batch))
 
     def apply(self, gradients: Tensors) -> None:
-        if self._update is None and not self.eager:
+        if self._update is None and self._joined:
+            self._update = _in_calls(self._joined)
+        elif self._update is None and not self.eager:
             inner = leaves(self.step.model.optimizer)
             foreign = any(not type(o).__module__.startswith("keras.") for o in inner)
             self._update = self.traced(self.update, gradients, foreign)
@@ -154,6 +155,31 @@ class TensorFlowStep(CompiledStep):
         return self.step.method == "predict" or all(
             score.stock for score in model.compiled_objective.scores
         )
+
+
+def _in_calls(update: JoinedUpdate) -> Callable[[Tensors], None]:
+    """
+    ``update.apply`` for a joined gradient.
+
+    The variables are arguments, so that all the groups share two traces.
+    """
+    groups = [[variable.value for variable in group] for group in update.groups]
+    vector = tf.TensorSpec(
+        [sum(map(math.prod, (v.shape for v in groups[0])))], groups[0][0].dtype
+    )
+
+    def traced(body: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
+        return tf.function(partial(body), autograph=False).get_concrete_function(*specs)
+
+    read, write = traced(joined, groups[0]), traced(assign, groups[0], vector)
+    step = traced(update.update, vector, [vector] * len(groups))
+
+    def apply(gradients: Tensors) -> None:
+        vectors = step(*gradients, [read(group) for group in groups])
+        for group, values in zip(groups, vectors, strict=True):
+            write(group, values)
+
+    return apply
 
 
 def _of_any_length(specs: Batch) -> Batch:

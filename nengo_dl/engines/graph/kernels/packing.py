@@ -168,7 +168,12 @@ def _joined(
     """Banks, reshaped and laid end to end, after a 1 of the type ``one`` if given."""
 
     def make(sources: Values) -> Tensor:
-        parts = [ops.reshape(sources[bank_key(bank)], shape) for bank in banks]
+        parts = [sources[bank_key(bank)] for bank in banks]
+        # With hundreds of banks, operations that do nothing take a second to trace.
+        parts = [
+            x if len(x.shape) == 1 == len(shape) else ops.reshape(x, shape)
+            for x in parts
+        ]
         parts = [ops.ones((1,), one), *parts] if one else parts
         return parts[0] if len(parts) == 1 else ops.concatenate(parts, 0)
 
