@@ -15,9 +15,13 @@ import numpy as np
 from nengo_dl.plan import kinds
 from nengo_dl.plan.plan import Buffer, Group, LinearMap, Plan, Terms
 
-# A run of members is large from this many values in the whole batch. A group with more
-# runs than that stays whole, as each takes its time to compile.
-_LARGE, _MOST_RUNS = 4096, 8
+# A run of members is large from this many values in the whole batch.
+_LARGE = 4096
+# A group of more members stays whole: its readers would gather from every piece.
+_FEW_MEMBERS = 8
+# Products with so few columns are elementwise. A concatenation after them keeps XLA
+# from fusing them into the neurons, which it would then not vectorise.
+_THIN = 4
 
 #: The buffers, end to end, that take the place of each one that was cut.
 Pieces = Mapping[Buffer, tuple[Buffer, ...]]
@@ -73,7 +77,7 @@ def _edges(group: Group) -> tuple[np.ndarray, np.ndarray]:
 def _cuts(group: Group, pieces: Pieces, batch: int) -> list[int]:
     """The members that are to begin a new group."""
     separable = isinstance(group.kind, kinds.Matmul | kinds.Elementwise | kinds.Filter)
-    if not separable or len(group.members) == 1:
+    if not separable or not 1 < len(group.members) <= _FEW_MEMBERS:
         return []
     into, out = _edges(group)
     if batch * max(into[-1], out[-1]) < _LARGE:
@@ -81,7 +85,8 @@ def _cuts(group: Group, pieces: Pieces, batch: int) -> list[int]:
     # Neighbours belong together if they read the same buffers, or have one shape.
     traits = []
     if isinstance(group.kind, kinds.Matmul):
-        traits += [np.diff(into), np.diff(out)]
+        if np.diff(into).min() > _THIN:
+            traits += [np.diff(into), np.diff(out)]
     else:
         for linear in group.inputs.values():
             for terms in _read(linear, pieces).terms:
@@ -90,8 +95,7 @@ def _cuts(group: Group, pieces: Pieces, batch: int) -> list[int]:
     starts = 1 + np.flatnonzero(np.diff(traits or [[0]]).any(axis=0))
     bounds = [0, *starts, len(group.members)]
     large = batch * np.maximum(np.diff(into[bounds]), np.diff(out[bounds])) >= _LARGE
-    cuts = starts[large[:-1] | large[1:]].tolist()
-    return cuts if len(cuts) < _MOST_RUNS else []
+    return starts[large[:-1] | large[1:]].tolist()
 
 
 def _parts(group: Group, cuts: list[int]) -> Iterator[Group]:

@@ -53,10 +53,17 @@ class NativeMinibatches:
         )
 
     def _machine(
-        self, count: int, sparse: frozenset[Buffer]
+        self, count: int, inputs: Mapping[Input, np.ndarray]
     ) -> tuple[Machine, Store, int]:
         simulation, plan = self.simulation, self.simulation.plan
-        key = plan, count, sparse
+        sparse, feeds = (
+            self._sparse(inputs),
+            zip(plan.circuit.inputs, plan.inputs, strict=True),
+        )
+        as_bytes = frozenset(
+            feed for port, feed in feeds if np.can_cast(inputs[port].dtype, np.uint8)
+        )
+        key = plan, count, sparse, as_bytes
         if key not in self._machines:
             if len(self._machines) == _MOST_MACHINES:
                 del self._machines[next(iter(self._machines))]
@@ -66,7 +73,14 @@ class NativeMinibatches:
                 [1] * len(plan.readouts),
             )
             machine = Machine(
-                plan, store, simulation.hosts, count, capacity, periods, sparse
+                plan,
+                store,
+                simulation.hosts,
+                count,
+                capacity,
+                periods,
+                sparse,
+                as_bytes,
             )
             self._machines[key] = machine, store, capacity
         return self._machines[key]
@@ -85,7 +99,7 @@ class NativeMinibatches:
             self.simulation.graph.core,
         )
         store, hosts = simulation.store, simulation.hosts
-        machine, scratch, capacity = self._machine(count, self._sparse(inputs))
+        machine, scratch, capacity = self._machine(count, inputs)
         start, seed = store.snapshot(), int(core.next_seed(stateful)) % 2**32
         scratch.set_state({name: x[:count] for name, x in start.state.items()})
         scratch.step = start.step

@@ -2,10 +2,10 @@
 
 from nengo_dl.engines.native.compiling import BEFORE, INDEX, LENGTH, ROW, STEP, Frame
 from nengo_dl.engines.native.matrix_kernels import add_to, find_nonzero
-from nengo_dl.expr.llvm import I64, Pointer, Type, Value
+from nengo_dl.expr.llvm import I32, I64, Pointer, Type, Value
 from nengo_dl.expr.llvm.jit import without_subnormals
 
-_DOUBLE = Type(True, 64)
+_DOUBLE, _BYTE = Type(True, 64), Type(False, 8)
 
 #: The arguments of ``loop``.
 CODE, N_INSTRUCTIONS, STRIDE, FIRST_ROW, END_ROW, FIRST_STEP, N_STEPS = range(7)
@@ -41,17 +41,21 @@ def clock(f: Frame) -> None:
     f.memory("time")[0] = (step * f.constants("dt", _DOUBLE)[0]).to(f.real)
 
 
-def transfer(f: Frame, outwards: bool) -> None:
-    """Copy values to or from this step's line of a (batch, steps, size) array."""
+def transfer(f: Frame, outwards: bool, as_bytes: bool) -> None:
+    """
+    Copy values to or from this step's line of a (batch, steps, size) array.
+
+    One that is only read may hold unsigned bytes.
+    """
     size, values = f.integer("size"), f.memory("values")
-    line = f.constants("array") + f.context[ROW] * f.integer("stride")
-    line += f.context[INDEX] * size
+    line = f.constants("array", _BYTE if as_bytes else None)
+    line += f.context[ROW] * f.integer("stride") + f.context[INDEX] * size
     source, target = (values, line) if outwards else (line, values)
     whole = size & -f.lanes
-    for i in f.range(0, whole, f.lanes):
-        target.store(i, source.load(i))
-    for i in f.range(whole, size):
-        target[i] = source[i]
+    for start, stop, lanes in ((0, whole, f.lanes), (whole, size, 1)):
+        for i in f.range(start, stop, lanes):
+            x = source.load(i, lanes)
+            target.store(i, (x.to(I32) & 255).to(f.real) if as_bytes else x, lanes)
 
 
 def unless_sampled(f: Frame) -> Value:

@@ -112,7 +112,8 @@ class Machine:
     An ``Engine`` on the CPU, in whose memory the store keeps the state.
 
     It packs the parameters again whenever the store has other banks. The inputs in
-    ``sparse`` are expected to be mostly zeros.
+    ``sparse`` are expected to be mostly zeros, and those in ``as_bytes`` are fed as
+    ``uint8``, which saves widening spikes into an array of four times their size.
     """
 
     def __init__(
@@ -124,11 +125,12 @@ class Machine:
         capacity: int,
         periods: Sequence[float],
         sparse: Collection[Buffer] = (),
+        as_bytes: Collection[Buffer] = (),
     ) -> None:
         self._plan, self._store, self._hosts = plan, store, hosts
         self._batch, self._capacity, self._periods = batch, capacity, periods
         self._operations = batch * sum(map(summary.operations, plan.groups))
-        self._limit, self._sparse = thread_limit(), sparse
+        self._limit, self._sparse, self._as_bytes = thread_limit(), sparse, as_bytes
         self.step = store.step
         self._load()
 
@@ -148,6 +150,7 @@ class Machine:
             self._periods,
             self._threads if batch == 1 else lambda: 1,
             self._sparse,
+            self._as_bytes,
         )
         layout = StateLayout(plan)
         self._store.move_state(layout.split(program.memory))

@@ -88,6 +88,7 @@ class Program:
         periods: Sequence[float],
         threads: Callable[[], int],
         sparse: Collection[Buffer] = (),
+        as_bytes: Collection[Buffer] = (),
     ) -> None:
         asm = self._asm = Assembler(plan, banks, threads)
         asm.spiking.update(sparse)
@@ -96,7 +97,7 @@ class Program:
         self._shape = batch, capacity
         self.segments = asm.segments
         self.records: list[np.ndarray] = [np.empty(0)] * len(plan.readouts)
-        self.feeds = [self._fetch(buffer) for buffer in plan.inputs]
+        self.feeds = [self._fetch(buffer, buffer in as_bytes) for buffer in plan.inputs]
         self.parts: dict[Group | None, np.ndarray] = {}
         self._credit(None)
         self.noise: list[tuple[Group, np.ndarray]] = []
@@ -136,17 +137,26 @@ class Program:
         code, self._asm.log = as_code(self._asm.log), []
         self.parts[group] = np.append(self.parts.get(group, code[:0]), code)
 
-    def _transfer(self, outwards: bool, size: int, offset: int) -> np.ndarray:
-        array = np.zeros((*self._shape, size), self._asm.dtype)
+    def _transfer(
+        self, outwards: bool, size: int, offset: int, as_bytes: bool = False
+    ) -> np.ndarray:
+        array = np.zeros(
+            (*self._shape, size), np.uint8 if as_bytes else self._asm.dtype
+        )
         if size:
             place = {"array": array.ctypes.data, "stride": array[0].size}
             self._asm.emit(
-                flow_kernels.transfer, outwards, size=size, values=offset, **place
+                flow_kernels.transfer,
+                outwards,
+                as_bytes,
+                size=size,
+                values=offset,
+                **place,
             )
         return array
 
-    def _fetch(self, buffer: Buffer) -> np.ndarray:
-        return self._transfer(False, buffer.size, self._asm.offset(buffer))
+    def _fetch(self, buffer: Buffer, as_bytes: bool = False) -> np.ndarray:
+        return self._transfer(False, buffer.size, self._asm.offset(buffer), as_bytes)
 
     def _call_hosts(self) -> None:
         if self._waiting:

@@ -60,6 +60,17 @@ def test_noise_learning_and_state_go_as_in_the_graph(counts):
     assert counts == [2, 2, 1, 2, 2]
 
 
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_bytes_count_as_the_numbers_that_they_hold(counts, precision):
+    with nengo.Network() as net:
+        probe = nengo.Probe(nengo.Node(np.zeros(37)))
+    x = np.random.RandomState(0).randint(256, size=(4, 7, 37))
+    with simulator(net, dtype=precision) as sim:
+        for given in (x.astype("uint8"), x > 99, x.astype("int8"), x / 2):
+            assert np.array_equal(sim.predict(given, verbose=0)[probe], given)
+    assert counts == [4] * 4
+
+
 def test_validation_sees_each_epochs_weights_and_training_goes_on_from_them(counts):
     net, (x, y) = linear(), data(6, 4)
     with simulator(net) as sim:

@@ -128,7 +128,11 @@ def _gather(indices: np.ndarray, size: int, axis: int, table: Table) -> Select:
     key = table(np.where(indices == NOTHING, size, indices).astype("int32"))
 
     def select(x: Tensor, values: Values) -> Tensor:
-        if padded:
+        if axis == 1 and len(x.shape) == 2 and len(indices) >= size:
+            # XLA would fuse what makes x into the gather, and so compute it for one
+            # index at a time. It fuses a pad too, but not this.
+            x = ops.concatenate([x, ops.zeros_like(x[:, :1]), x[:, :1]], 1)
+        elif padded:
             x = ops.pad(x, [(0, int(a == axis)) for a in range(len(x.shape))])
         return backends.current().gather(x, values[key], axis)
 
