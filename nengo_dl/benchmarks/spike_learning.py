@@ -16,8 +16,6 @@ from nengo_dl.benchmarks.spike_trains import BATCH, HIDDEN, Labelled, digits
 from nengo_dl.losses import PooledCrossEntropy
 from nengo_dl.networks import Readout, SpikingLayer
 
-TEST_EXAMPLES = 1024
-
 
 def yin_yang(n: int, seed: int, steps: int = 50) -> Labelled:
     """
@@ -77,8 +75,8 @@ TASKS = {
 
 
 def accuracy(task: Task, seed: int) -> float:
-    """The percentage of new examples that are named rightly after the last epoch."""
-    (x, y), test = task.make(task.examples, 0), task.make(TEST_EXAMPLES, 1)
+    """The percentage of new examples, as many again, that are named rightly."""
+    (x, y), test = task.make(task.examples, 0), task.make(task.examples, 1)
     with nengo.Network(seed=seed) as net:
         layer = SpikingLayer(
             x.shape[2], HIDDEN, recurrent=task.recurrent, max_delay=task.max_delay
@@ -94,6 +92,24 @@ def accuracy(task: Task, seed: int) -> float:
         return 100 * float(sim.evaluate(*test, verbose=0)["out_accuracy"])
 
 
+def yin_yang_limit() -> float:
+    """
+    What a perfect classifier scores on the same new examples.
+
+    Spike times round each point to a grid, some of whose cells hold two classes.
+    """
+    counts = np.zeros((31, 31, 3))
+
+    def cells(x: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(x.argmax(axis=1)[:, :2].T)
+
+    for seed in range(2, 12):
+        x, y = yin_yang(100_000, seed)
+        np.add.at(counts, (*cells(x), y), 1)
+    x, y = yin_yang(TASKS["yin_yang"].examples, 1)
+    return 100 * float(np.mean(counts.argmax(axis=2)[cells(x)] == y))
+
+
 def main(arguments: list[str] | None = None) -> None:
     """The command."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -107,6 +123,8 @@ def main(arguments: list[str] | None = None) -> None:
     for name in options.tasks:
         found = [accuracy(TASKS[name], seed) for seed in range(options.seeds)]
         print(f"{name}: mean {np.mean(found):.1f}% of {np.round(found, 1)}", flush=True)
+        if name == "yin_yang":
+            print(f"yin_yang: a perfect classifier scores {yin_yang_limit():.1f}%")
 
 
 if __name__ == "__main__":

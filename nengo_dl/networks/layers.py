@@ -8,6 +8,7 @@ suits the default rate, whatever the layer, and a fixed factor after them, which
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import nengo
@@ -23,15 +24,39 @@ from nengo_dl.config import configure_settings
 from nengo_dl.networks.counts import SpikeCounts
 from nengo_dl.projections import Projection
 
-_WEIGHTS, _READOUT_WEIGHTS = Gaussian(0, 0.1), Gaussian(0, 0.01)
-# The first two are divided by the root of the number of inputs. Before calibration, the
-# first suits inputs at about 20 Hz. With the second, the loop's gain starts below 1, so
-# that gradients do not grow with time. The third is divided by the number of inputs.
-_FORWARD_GAIN, _RECURRENT_GAIN, _READOUT_GAIN = 600, 50, 60_000
+_RECURRENT_WEIGHTS, _READOUT_WEIGHTS = Gaussian(0, 0.1), Gaussian(0, 0.003)
+# The spread of a weight times its gain, which is divided by the root of the number of
+# inputs. Before calibration, the first suits inputs at about 20 Hz. With the second,
+# the loop's gain starts below 1, so that gradients do not grow with time.
+_FORWARD_DRIVE, _RECURRENT_DRIVE = 60, 5
+# This is divided by the number of inputs.
+_READOUT_GAIN = 120_000
 _NEURONS = nengo.LIF(initial_state={"voltage": Choice([0])})
 # Nengo warns of neurons that its usual range of inputs would not make fire.
 _NEURON_GAIN = 2
 _FAST, _SLOW, _READOUT_SYNAPSE = 0.01, 0.03, 0.1
+
+
+def _spread(n_inputs: int) -> float:
+    """
+    That of forward weights at the start.
+
+    Over many inputs, random weights are noise that training has to outgrow. Over few,
+    larger ones make Adam's steps the finer.
+    """
+    return 0.25 / n_inputs**0.25
+
+
+class _Balanced(Gaussian):
+    """
+    Rows that nearly sum to 0, so that no neuron starts silent, or always firing.
+
+    A tenth of the sum is left, for inputs that are all alike.
+    """
+
+    def sample(self, n: int, d: int | None = None, rng: Any = np.random) -> np.ndarray:
+        x = super().sample(n, d, rng)
+        return x if d in (None, 1) else x - 0.9 * x.mean(axis=1, keepdims=True)
 
 
 class _Layer(nengo.Network):
@@ -145,28 +170,34 @@ class SpikingLayer(_Spiking):
         max_delay = not_negative(max_delay, "SpikingLayer.max_delay")
         super().__init__(size_in, n_neurons, neuron_type, **kwargs)
 
-        def weights(pre: nengo.Node, gain: float, name: str) -> nengo.Connection:
-            post = self._drive(gain / math.sqrt(pre.size_out), synapse, name)
+        def weights(
+            pre: nengo.Node, first: Gaussian, drive: float, name: str
+        ) -> nengo.Connection:
+            gain = drive / first.std / math.sqrt(pre.size_out)
+            post = self._drive(gain, synapse, name)
             if not max_delay:
-                return nengo.Connection(pre, post, transform=_WEIGHTS, label=name)
+                return nengo.Connection(pre, post, transform=first, label=name)
             delays = {"delays": Uniform(0, max_delay), "max_delay": max_delay}
             return Projection(
                 pre,
                 post,
                 probability=1,
-                weights=_WEIGHTS,
+                weights=first,
                 synapse=None,
                 label=name,
                 **delays,
             )
 
         with self:
-            self.forward = weights(self.input, _FORWARD_GAIN, "forward")
+            first = _Balanced(0, _spread(size_in))
+            self.forward = weights(self.input, first, _FORWARD_DRIVE, "forward")
             self.feedback = None
             if recurrent:
                 # A loop needs a step's delay, which a synapse of 0 seconds is.
                 synapse = 0 if synapse is None else synapse
-                self.feedback = weights(self.output, _RECURRENT_GAIN, "feedback")
+                self.feedback = weights(
+                    self.output, _RECURRENT_WEIGHTS, _RECURRENT_DRIVE, "feedback"
+                )
 
 
 class SpikingConv(_Spiking):
@@ -216,12 +247,14 @@ class SpikingConv(_Spiking):
         sizes = (
             tuple(x if np.iterable(x) else [x] * axes) for x in (kernel_size, strides)
         )
-        conv = nengo.Convolution(
-            n_filters, tuple(input_shape), *sizes, padding=padding, init=_WEIGHTS
+        make = partial(
+            nengo.Convolution, n_filters, tuple(input_shape), *sizes, padding=padding
         )
+        n_inputs = math.prod(make().kernel_shape[:-1])
+        conv = make(init=Gaussian(0, _spread(n_inputs)))
         super().__init__(conv.size_in, conv.size_out, neuron_type, **kwargs)
         self.output_shape = tuple(map(int, conv.output_shape.shape))
-        gain = _FORWARD_GAIN / math.sqrt(math.prod(conv.kernel_shape[:-1]))
+        gain = _FORWARD_DRIVE / _spread(n_inputs) / math.sqrt(n_inputs)
         with self:
             total = self._drive(gain, synapse, "forward")
             self.forward = nengo.Connection(
