@@ -13,10 +13,10 @@ from nengo.synapses import Synapse, SynapseParam
 from numpy.typing import ArrayLike, DTypeLike
 
 from nengo_dl._support.checks import real_array
-from nengo_dl._support.frozen_objects import replaced
+from nengo_dl._support.frozen_objects import attributes, replaced
 from nengo_dl._support.messages import did_you_mean
 from nengo_dl.models import Defined, NeuronModel, model_of, registry, synapses
-from nengo_dl.models.ranges import THRESHOLD, has_added_threshold, ranges
+from nengo_dl.models.ranges import POSITIVE, THRESHOLD, has_added_threshold, ranges
 
 __all__ = ["PerChannel", "PerNeuron"]
 
@@ -39,6 +39,16 @@ def _require_positive(values: np.ndarray, argument: str) -> None:
         )
 
 
+def can_vary(neuron_type: object) -> bool:
+    """Whether the constants of a neuron type can be given or trained per neuron."""
+    cls: type = type(neuron_type)
+    return isinstance(neuron_type, NeuronType) and not (
+        registry.kernel_for(cls)
+        or registry.is_patched(neuron_type)
+        or hasattr(cls, "base_type")
+    )
+
+
 class PerNeuron(Defined):
     """
     A neuron type, with its own value of some constants for each neuron.
@@ -48,8 +58,8 @@ class PerNeuron(Defined):
     Parameters
     ----------
     neuron_type
-        One of Nengo's types or of this package's. For spikes from rates, wrap the
-        result: ``nengo.RegularSpiking(PerNeuron(...))``.
+        Any type whose neurons do not affect each other. For spikes from rates, wrap
+        the result: ``nengo.RegularSpiking(PerNeuron(...))``.
     **constants
         One value per neuron, for any of its constants. The leaky types also take
         ``threshold``, which is otherwise 1; their state is then in units of it.
@@ -69,12 +79,10 @@ class PerNeuron(Defined):
         if isinstance(neuron_type, PerNeuron):
             constants = neuron_type.constants | constants
             neuron_type = neuron_type.neuron_type
-        cls: type = type(neuron_type)
-        known = model_of(cls) and not registry.kernel_for(cls)
-        if not known or registry.is_patched(neuron_type) or hasattr(cls, "base_type"):
+        if not can_vary(neuron_type):
             raise ValidationError(
-                "expected a neuron type of Nengo's or nengo_dl's, step and all, "
-                f"got {neuron_type!r}. Put a type such as RegularSpiking outside.",
+                "expected a neuron type with its class's step and no registered kernel"
+                f", got {neuron_type!r}. Put a type such as RegularSpiking outside.",
                 attr="PerNeuron.neuron_type",
             )
         self.neuron_type = neuron_type
@@ -97,9 +105,14 @@ class PerNeuron(Defined):
                 attr="PerNeuron.constants",
             )
         array = _vector(values, f"PerNeuron.{name}")
-        if name == THRESHOLD or name in self._model.time_constants.values():
+        added = name == THRESHOLD and has_added_threshold(self._model)
+        if (model := self._model) is None:
+            strictly = known[name] == POSITIVE and name.startswith("tau")
+        else:
+            strictly = name in (THRESHOLD, *model.time_constants.values())
+        if strictly:
             _require_positive(array, f"PerNeuron.{name}")
-        for extreme in (array.min(), array.max()) if name != THRESHOLD else ():
+        for extreme in () if added else (array.min(), array.max()):
             replaced(self.neuron_type, **{name: extreme})  # Its parameter checks it.
         return array
 
@@ -135,10 +148,8 @@ class PerNeuron(Defined):
         return self.neuron_type.negative
 
     @property
-    def _model(self) -> NeuronModel:
-        model = model_of(type(self.neuron_type))
-        assert model is not None
-        return model
+    def _model(self) -> NeuronModel | None:  # type: ignore[override]
+        return model_of(type(self.neuron_type))
 
     @property
     def _threshold(self) -> np.ndarray | float:
@@ -157,7 +168,15 @@ class PerNeuron(Defined):
         """Each neuron's plain type, with its column of each array."""
         columns = [np.atleast_1d(array) for array in arrays]
         self._require(columns[-1].shape[-1])
-        own = {k: x for k, x in self.constants.items() if k in self._model.attributes}
+        own = self.constants
+        if has_added_threshold(self._model):
+            own.pop(THRESHOLD, None)
+        elif self._model is None:  # It may hold arrays with a value for each neuron.
+            held = attributes(self.neuron_type).items()
+            arrays = ((k, x) for k, x in held if isinstance(x, np.ndarray))
+            own = {
+                k: x[:, None] for k, x in arrays if x.shape == self.values.shape[1:]
+            } | own
         if not own:
             yield self.neuron_type, *columns
             return
@@ -168,7 +187,8 @@ class PerNeuron(Defined):
     def make_state(self, n_neurons: int, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """As in Nengo."""
         self._require(n_neurons)
-        return super().make_state(n_neurons, *args, **kwargs)
+        started = replaced(self.neuron_type, initial_state=self.initial_state)
+        return started.make_state(n_neurons, *args, **kwargs)
 
     def gain_bias(
         self, max_rates: ArrayLike, intercepts: ArrayLike
@@ -211,9 +231,16 @@ class PerNeuron(Defined):
         def rows(array: np.ndarray) -> np.ndarray:
             return array.reshape(-1, self.values.shape[1])
 
-        state = {name: rows(array) for name, array in by_name.items()}
-        current = rows(J) / self._threshold
-        super().step(dt, current, rows(output), *map(rows, in_order), **state)
+        if self._model is not None:
+            state = {name: rows(array) for name, array in by_name.items()}
+            current = rows(J) / self._threshold
+            super().step(dt, current, rows(output), *map(rows, in_order), **state)
+            return
+        # A user's code may take its constants for single numbers.
+        for i, (plain, _) in enumerate(self._each(self.values)):
+            own = slice(i, None, self.values.shape[1])
+            state = {n: x[own] if np.ndim(x) else x for n, x in by_name.items()}
+            plain.step(dt, J[own], output[own], *(x[own] for x in in_order), **state)
 
 
 class PerChannel(Synapse):

@@ -7,12 +7,15 @@ steps are relative ones, whatever the unit.
 """
 
 import math
+import numbers
 from dataclasses import dataclass
 
 import numpy as np
 from nengo.neurons import NeuronType
+from nengo.params import IntParam
 
 from nengo_dl import expr
+from nengo_dl._support.frozen_objects import attributes
 from nengo_dl.expr import Expr
 from nengo_dl.models.definition import NeuronModel
 
@@ -47,18 +50,36 @@ class Range:
 POSITIVE = Range(low=0)
 
 
-def ranges(model: NeuronModel, neuron_type: NeuronType) -> dict[str, Range]:
-    """Each constant of a type, with the range that its Nengo parameter declares."""
-    found = {THRESHOLD: POSITIVE} if model.tunable else {}
-    for name in model.attributes:
-        declared = getattr(type(neuron_type), name)
+def _is_real(x: object) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.ndim <= 1 and x.dtype.kind == "f"
+    return isinstance(x, numbers.Real) and not isinstance(x, bool)
+
+
+def ranges(model: NeuronModel | None, neuron_type: NeuronType) -> dict[str, Range]:
+    """
+    Each constant of a type, with the range that its Nengo parameter declares.
+
+    With no ``model``, the constants are the public attributes that hold numbers.
+    """
+    found = {THRESHOLD: POSITIVE} if model and model.tunable else {}
+    if model is None:
+        held = attributes(neuron_type).items()
+        names = [name for name, x in held if _is_real(x) and not name.startswith("_")]
+        taus = [name for name in names if name.startswith("tau")]
+    else:
+        names, taus = list(model.attributes), list(model.time_constants.values())
+    for name in names:
+        declared = getattr(type(neuron_type), name, None)
+        if isinstance(declared, IntParam):
+            continue
         low, high = (getattr(declared, end, None) for end in ("low", "high"))
         if low is None:
-            low = 0 if name in model.time_constants.values() else -math.inf
+            low = 0 if name in taus else -math.inf
         found[name] = Range(low, math.inf if high is None else high)
     return found
 
 
-def has_added_threshold(model: NeuronModel) -> bool:
+def has_added_threshold(model: NeuronModel | None) -> bool:
     """Whether `THRESHOLD` is a constant of the type, but not of its equations."""
-    return model.tunable and THRESHOLD not in model.attributes
+    return model is not None and model.tunable and THRESHOLD not in model.attributes

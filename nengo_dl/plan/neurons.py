@@ -17,7 +17,7 @@ from nengo_dl.models.ranges import THRESHOLD, Range, has_added_threshold, ranges
 from nengo_dl.plan import kinds, precision
 from nengo_dl.plan.circuit import LOG_TAU, RAW
 from nengo_dl.plan.flow import Flow, Unit
-from nengo_dl.varied import PerNeuron
+from nengo_dl.varied import PerNeuron, can_vary
 
 
 def plain(neuron_type: NeuronType) -> NeuronType:
@@ -39,6 +39,13 @@ def neuron_model(neuron_type: NeuronType) -> NeuronModel | None:
     )
     frozen = (isinstance(p, nengo.params.Parameter) and p.readonly for p in declared)
     return model if all(frozen) else None
+
+
+def ranges_of(neuron_type: NeuronType) -> dict[str, Range]:
+    """The constants of a neuron type that can be trained."""
+    model, inner = neuron_model(neuron_type), plain(neuron_type)
+    own = models.model_of(type(inner)) is None and can_vary(inner)
+    return ranges(model, inner) if model or own else {}
 
 
 class Populations:

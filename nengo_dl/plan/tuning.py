@@ -23,7 +23,7 @@ from nengo_dl.config import Settings
 from nengo_dl.expr import Formula, passes
 from nengo_dl.expr.numpy import evaluate
 from nengo_dl.models import registry
-from nengo_dl.models.ranges import POSITIVE, THRESHOLD, Range, ranges
+from nengo_dl.models.ranges import POSITIVE, Range
 from nengo_dl.plan import elementwise, filters, neurons, trainability
 from nengo_dl.plan import names as naming
 from nengo_dl.plan.circuit import LOG_TAU, RAW, Circuit, Parameter, writers_of
@@ -32,8 +32,8 @@ from nengo_dl.plan.circuit import LOG_TAU, RAW, Circuit, Parameter, writers_of
 def _ranges(op: Operator | None) -> dict[str, Range]:
     """The constants of an operator that can be trained."""
     subject = None if op is None else registry.subject(op)
-    if isinstance(subject, NeuronType) and (model := neurons.neuron_model(subject)):
-        return ranges(model, neurons.plain(subject))
+    if isinstance(subject, NeuronType):
+        return neurons.ranges_of(subject)
     if isinstance(subject, nengo.Process) and filters.is_filter(op):
         return {} if filters.order_of(subject) is None else {"tau": POSITIVE}
     return {}
@@ -43,6 +43,12 @@ def _start(op: Operator, attribute: str) -> np.ndarray:
     """The raw numbers for the value that a constant was given."""
     name = neurons.constant_name(op, attribute)
     given = np.ravel(getattr(registry.subject(op), name, 1)).astype(float)
+    if given.size not in (1, op.output.size):
+        raise BuildError(
+            f"{name} of {registry.subject(op)} has {given.size} values for "
+            f"{op.output.size} neurons. Expected one, or one for each: leave it out of "
+            "trainable_constants."
+        )
     each = given if attribute == LOG_TAU else np.broadcast_to(given, op.output.size)
     return _ranges(op)[name].raw(each)
 
@@ -86,8 +92,8 @@ class _Choices:
             raise BuildError(_no_such(unknown[0], str(obj), known))
         main = "tau_rc" if isinstance(obj, nengo.Ensemble) else "tau"
         if obj in self.taus and not (main in names and main in known):
-            # The types with a threshold are those whose tau_rc has a gradient.
-            if main in known and (main == "tau" or THRESHOLD in known):
+            model = type(op) is SimNeurons and neurons.neuron_model(op.neurons)
+            if main in known and (main == "tau" or (model and model.tunable)):
                 yield LOG_TAU
             else:
                 self.without_tau.append(obj)
@@ -107,7 +113,8 @@ class _Choices:
         if type(op) is not SimNeurons or self.settings.inference_only:
             return True
         model = neurons.neuron_model(op.neurons)
-        assert model is not None
+        if model is None:
+            return True  # Its trace will tell.
         formula = elementwise.in_training(model.dynamics, self.settings)
         leaf = expr.constant(name) if name in model.attributes else expr.variable("J")
         return leaf in passes.differentiated(formula)
@@ -126,11 +133,14 @@ class _Choices:
                 "Alpha synapse with tau > 0."
             )
         if self.idle:
-            hint = "" if self.settings.surrogate else " Some need surrogate=True."
-            warn(
-                f"No gradient reaches {listing(self.idle, 3)}, so fit leaves that as "
-                f"it is.{hint}"
-            )
+            warn_of_idle(self.idle, self.settings)
+
+
+def warn_of_idle(constants: list[str], settings: Settings) -> None:
+    """Name the constants that were to be trained, but have no gradient."""
+    hint = "" if settings.surrogate else " Some need surrogate=True."
+    names = listing(constants, 3)
+    warn(f"No gradient reaches {names}, so fit leaves that as it is.{hint}")
 
 
 def _no_such(name: str, owner: str, known: Iterable[str]) -> str:
@@ -138,8 +148,8 @@ def _no_such(name: str, owner: str, known: Iterable[str]) -> str:
     advice = f" These can be trained: {', '.join(names)}." if names else ""
     return (
         f"trainable_constants names {name!r}, which is no constant of {owner}."
-        f"{did_you_mean(name, names)}{advice} It takes those of Nengo's and nengo_dl's "
-        "neuron types, and tau of a Lowpass or Alpha synapse with tau > 0."
+        f"{did_you_mean(name, names)}{advice} It takes the numbers that a neuron "
+        "type holds, and tau of a Lowpass or Alpha synapse with tau > 0."
     )
 
 

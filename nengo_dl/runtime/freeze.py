@@ -285,10 +285,12 @@ def _with(neuron_type: NeuronType, constants: dict[str, np.ndarray]) -> NeuronTy
         if name == "tau_rc" and isinstance(plain, NirLIF):
             values = np.maximum(values, plain.dt)  # which is how a shorter one runs
         few = compact(values)
-        if declared is not None and (
+        if not neurons.neuron_model(plain) and np.ndim(getattr(plain, name, 1)):
+            plain = replaced(plain, **{name: values})
+        elif declared is not None and (
             not few.ndim or isinstance(declared, NdarrayParam)
         ):
             plain = replaced(plain, **{name: few})
-        elif declared is not None or (values != 1).any():
+        elif hasattr(plain, name) or (values != 1).any():
             each[name] = values
     return PerNeuron(plain, **each) if each else plain

@@ -1,6 +1,7 @@
 """What a trace read from outside, and whether it is all still so."""
 
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import chain
@@ -8,6 +9,18 @@ from itertools import chain
 import numpy as np
 
 MISSING = object()
+
+
+def has_own_memory(root: np.ndarray) -> bool:
+    """Whether nothing but this array and its views can change its values."""
+    if not isinstance(getattr(root.base, "obj", None), bytearray):
+        return isinstance(root.base, bytes | None)
+    # Pickle, and so every pool of workers, leaves an array in a nameless bytearray.
+    holders, alone = (
+        sys.getrefcount(x.base.obj)  # type: ignore[union-attr]
+        for x in (root, np.frombuffer(bytearray(8)))
+    )
+    return holders == alone
 
 
 def root_of(array: np.ndarray) -> np.ndarray:

@@ -23,7 +23,14 @@ import numpy as np
 from nengo_dl.expr.tracing import arrays, library, values
 from nengo_dl.expr.tracing.arrays import Symbolic, Traced
 from nengo_dl.expr.tracing.bytecode import is_library, module_of, names_in
-from nengo_dl.expr.tracing.guards import MISSING, Binding, Content, Guards, root_of
+from nengo_dl.expr.tracing.guards import (
+    MISSING,
+    Binding,
+    Content,
+    Guards,
+    has_own_memory,
+    root_of,
+)
 from nengo_dl.expr.tracing.refusal import Untraceable, refuse
 
 #: The most elements of an array, and of a list, that is compared before every run.
@@ -288,7 +295,7 @@ class Scene:
         root = root_of(x)
         self.reached.setdefault(id(root), (root, StandIn(self, root, name)))
         if (whole := self._owned.get(id(root))) is None:
-            if not isinstance(root.base, bytes | None):
+            if not has_own_memory(root):
                 refuse(f"reads {name}, whose memory belongs to something else")
             self._watch(x, name)
             copy = arrays.fresh(values.literal(x), x.shape, name)

@@ -6,7 +6,7 @@ The functions in here that call users' code are traced along with it.
 
 import functools
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import nengo
@@ -16,6 +16,7 @@ from nengo.builder.neurons import SimNeurons
 from nengo.builder.operator import SimPyFunc
 from nengo.builder.processes import SimProcess
 
+from nengo_dl._support.frozen_objects import replaced
 from nengo_dl.expr.tracing import values
 from nengo_dl.expr.tracing.bytecode import is_library, module_of
 from nengo_dl.expr.tracing.guards import Guards, root_of
@@ -24,12 +25,16 @@ from nengo_dl.expr.tracing.refusal import Untraceable, refuse
 from nengo_dl.expr.tracing.trace import Trace, Work, before, follow, trace
 from nengo_dl.expr.tracing.trials import STEP, TIME, overflows_float32
 from nengo_dl.expr.tracing.values import Given, Value
+from nengo_dl.models import model_of, registry
 from nengo_dl.plan.circuit import Circuit
 from nengo_dl.plan.flow import index_of
+from nengo_dl.plan.neurons import constant_name, plain
 from nengo_dl.plan.traced.framework import NENGO
 
 #: The names of arrays. State has its own name after ``STATE``.
 INPUT, OUTPUT, STATE, KEPT = "input", "output", "state ", "kept"
+#: After this comes the name of a neuron type's constant that differs by neuron.
+VARIED = "varied "
 
 Arrays = dict[str, np.ndarray]
 Advance = Callable[[], object]
@@ -91,8 +96,28 @@ def _calling(function: Callable[..., Any], arrays: Arrays) -> Advance:
     return step
 
 
-def _neuron_step(op: Any, arrays: Arrays, dt: float) -> Advance:
-    neurons, J, output = op.neurons, arrays[INPUT], arrays[OUTPUT]
+def varied_of(op: Operator, circuit: Circuit) -> tuple[str, ...]:
+    """The constants of a user's neuron type that are trained, or given per neuron."""
+    if form_of(op) is not SimNeurons:
+        return ()
+    neurons = registry.subject(op)
+    inner = plain(neurons)
+    given = () if inner is neurons or model_of(type(inner)) else neurons.names
+    trained = (constant_name(op, p.attribute) for p in circuit.tuned.get(op, ()))
+    return tuple(dict.fromkeys((*given, *trained)))
+
+
+def _reading(neurons: Any, arrays: Arrays) -> Any:
+    """The neuron type, with these arrays for constants, so that a trace sees them."""
+    cls, twin = type(neurons), replaced(neurons)
+    found = {name: property(lambda _, x=x: x) for name, x in arrays.items()}  # type: ignore[misc]
+    twin.__class__ = type(cls.__name__, (cls,), found | {"__module__": cls.__module__})
+    twin.__dict__ = neurons.__dict__  # Changes to its other attributes count.
+    return twin
+
+
+def _neuron_step(op: Any, neurons: Any, arrays: Arrays, dt: float) -> Advance:
+    J, output = arrays[INPUT], arrays[OUTPUT]
     state = _state(arrays) | op.state_extra
     return lambda: neurons.step(dt, J, output, **state)
 
@@ -193,7 +218,13 @@ class Code:
     ``kept``, as state. ``results`` has the new value of each array that changes.
     """
 
-    def __init__(self, op: Any, signals: Mapping[str, Signal], dt: float) -> None:
+    def __init__(
+        self,
+        op: Any,
+        signals: Mapping[str, Signal],
+        dt: float,
+        varied: Sequence[str] = (),
+    ) -> None:
         if any(s.sparse or s.dtype.kind not in "bif" for s in signals.values()):
             refuse("has a signal that is sparse, complex or unsigned")
         if any(not 0 < s.size <= 2**23 for s in signals.values()):
@@ -202,13 +233,18 @@ class Code:
         self.arrays = {
             n: np.array(s.initial_value, order="C") for n, s in signals.items()
         }
+        if varied:
+            inner = plain(self._neurons)
+            each = {name: np.array(getattr(inner, name), float) for name in varied}
+            self._neurons = _reading(inner, each)
+            self.arrays |= {VARIED + name: array for name, array in each.items()}
         self.made_from: Guards = {}
         self.kept: Arrays = {}
         self._private: dict[int, object] = {}
         if form_of(op) is SimPyFunc:
             step = _calling(op.fn, self.arrays)
         elif form_of(op) is SimNeurons:
-            step = _neuron_step(op, self.arrays, dt)
+            step = _neuron_step(op, self._neurons, self.arrays, dt)
         else:
             step = self._make(op, signals)
         self._step = step
@@ -248,7 +284,33 @@ class Code:
                     raise
                 self.kept[f"{KEPT}{len(self.kept)}"] = array
         self.guards, self.results = found.guards, self._without_scratch(found)
+        self.results = dict(
+            zip(self.results, self._by_neuron(self.results.values()), strict=True)
+        )
         _check_whole_numbers(self.results)
+
+    def _by_neuron(self, results: Iterable[Value]) -> list[Value]:
+        """The results, with a value for each neuron in each varied constant."""
+        roots = list(results)
+        names = [name for name in self.arrays if name.startswith(VARIED)]
+        if not names:
+            return roots
+        size = self.arrays[INPUT].size
+        new: dict[Value, Value] = {
+            self.before(name): values.given(name, size, values.FLOAT, False)
+            for name in names
+        }
+        for x in values.ordered(roots):
+            args = [new[arg] for arg in x.args]
+            if all(old.size == arg.size for old, arg in zip(x.args, args, strict=True)):
+                new.setdefault(x, values.rebuilt(x, args))
+            elif isinstance(x, values.Mapped):
+                new[x] = values.rebuilt(x, args)
+            elif isinstance(x, values.Gathered) and len(args) == 1 and x.size == size:
+                new[x] = args[0]
+            else:
+                refuse("does more with a constant than to apply it to each neuron")
+        return [new[root] for root in roots]
 
     def _without_scratch(self, found: Trace) -> Results:
         """Less the kept arrays whose values no later step uses."""
@@ -282,12 +344,14 @@ class Code:
             return None
         arrays = {name: self.arrays[name] for name in (INPUT, OUTPUT)}
         step = _rate_step(self._neurons, *arrays.values())
+        arrays |= {n: x for n, x in self.arrays.items() if n.startswith(VARIED)}
         try:
             found = trace(Work(step, arrays, _own(step)), NENGO, self._dt)
+            self.guards |= found.guards
+            curve = found.results.get(OUTPUT)
+            return curve and self._by_neuron([curve])[0]
         except Untraceable:
             return None
-        self.guards |= found.guards
-        return found.results.get(OUTPUT)
 
 
 _STEEP = np.exp, np.expm1, np.exp2, np.cosh, np.sinh, np.power

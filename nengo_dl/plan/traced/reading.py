@@ -1,7 +1,7 @@
 """Adding traced operators to the flow."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,29 @@ from nengo.builder import Operator, Signal
 from nengo.builder.neurons import SimNeurons
 from nengo.builder.operator import Copy, SimPyFunc
 
-from nengo_dl.expr import Formula
+from nengo_dl import expr
+from nengo_dl.expr import Expr, Formula, passes
 from nengo_dl.expr.passes import RESIDUAL
 from nengo_dl.expr.tracing import values
 from nengo_dl.expr.tracing.paths import Results
 from nengo_dl.expr.tracing.trials import STEP, TIME
 from nengo_dl.expr.tracing.values import Value
 from nengo_dl.models import Dynamics
-from nengo_dl.plan import calls, kinds, precision
+from nengo_dl.plan import calls, elementwise, kinds, neurons, precision
 from nengo_dl.plan.affine import Affine
 from nengo_dl.plan.flow import Flow, Port, Unit
 from nengo_dl.plan.learning import Change, Decays, Learning
 from nengo_dl.plan.traced import code as codes
 from nengo_dl.plan.traced import lanes, slopes, sums
-from nengo_dl.plan.traced.code import INPUT, OUTPUT, STATE, Code
+from nengo_dl.plan.traced.code import INPUT, OUTPUT, STATE, VARIED, Code
 from nengo_dl.plan.traced.lowering import (
     Lowering,
     Writer,
     is_elementwise,
 )
 from nengo_dl.plan.traced.outer import Outer, as_outer
-from nengo_dl.plan.traced.selection import Tracing
+from nengo_dl.plan.traced.selection import Tracing, cannot_vary
+from nengo_dl.plan.tuning import warn_of_idle
 from nengo_dl.plan.usage import declared_writes
 
 
@@ -40,6 +42,12 @@ class _Rule:
     name: str
     products: list[Outer]
     decay: Value | None
+
+
+@lru_cache(maxsize=1024)
+def _substituted(dynamics: Dynamics, swaps: tuple[tuple[Expr, Expr], ...]) -> Dynamics:
+    """Ensembles run as one group if they have the very same dynamics."""
+    return dynamics.rewritten(partial(passes.substitute, leaves=dict(swaps)))
 
 
 class TracedReader:
@@ -105,6 +113,8 @@ class TracedReader:
         if form is SimNeurons and signals.keys() - own <= {INPUT}:
             if kernel := self._kernel(code, calls.caller(op), tuple(results.items())):
                 return self._read_neurons(op, *kernel)
+        if codes.varied_of(op, flow.circuit):
+            raise cannot_vary(op, "its neurons affect each other, or share state")
 
         # State is there to be seen and saved, whether or not the code reads it.
         state = op.updates if form is Operator else getattr(op, "state", {}).values()
@@ -191,7 +201,11 @@ class TracedReader:
             INPUT in results
             or OUTPUT not in results
             or OUTPUT in codes.read_by(results.values())
-            or any(array.size != size for array in code.arrays.values())
+            or any(
+                x.size != size
+                for n, x in code.arrays.items()
+                if not n.startswith(VARIED)
+            )
             or not is_elementwise(results.values(), size)
             or code.kept
             or {STATE + "J", STATE + OUTPUT} & results.keys()
@@ -202,21 +216,47 @@ class TracedReader:
             x for x in values.ordered(results.values()) if isinstance(x, values.Given)
         )
         names: dict[Value, str] = {x: x.name.removeprefix(STATE) for x in given}
+        for varied in (n for n in code.arrays if n.startswith(VARIED)):
+            names[values.given(varied, size, values.FLOAT, False)] = varied
         writer = Writer(
             self._flow.circuit.settings.dtype, names | {code.before(INPUT): "J"}
         )
         step = writer.formula({n.removeprefix(STATE): x for n, x in results.items()})
         rate: Formula | None = None
         if slopes.dynamics(name, step).spiking and (curve := code.rates()) is not None:
-            if is_elementwise([curve], size) and set(codes.read_by([curve])) == {INPUT}:
+            read = {n for n in codes.read_by([curve]) if not n.startswith(VARIED)}
+            if is_elementwise([curve], size) and read == {INPUT}:
                 rate = writer.formula({OUTPUT: curve})
         return slopes.dynamics(name, step, rate), writer.constants
+
+    def _varied(
+        self, op: Any, names: tuple[str, ...], dynamics: Dynamics
+    ) -> tuple[Dynamics, dict[str, np.ndarray]]:
+        """With constants in place of those variables, and the values that are given."""
+        circuit, allowed = self._flow.circuit, neurons.ranges_of(op.neurons)
+        leaves = {name: expr.constant(VARIED + name) for name in names}
+        given = {VARIED + name: getattr(op.neurons, name) for name in names}
+        reached = passes.differentiated(
+            elementwise.in_training(dynamics, circuit.settings)
+        )
+        for parameter in circuit.tuned.get(op, ()):
+            name = neurons.constant_name(op, parameter.attribute)
+            leaves[name] = allowed[name].value(expr.constant(parameter.attribute))
+            del given[VARIED + name]
+            if parameter.trainable and expr.variable(VARIED + name) not in reached:
+                warn_of_idle([f"{name} of {parameter.owner}"], circuit.settings)
+        swaps = tuple((expr.variable(VARIED + name), x) for name, x in leaves.items())
+        return _substituted(dynamics, swaps), given
 
     def _read_neurons(
         self, op: Any, dynamics: Dynamics, constants: dict[str, float | np.ndarray]
     ) -> None:
         flow, output = self._flow, self._flow.port(op.output.size)
-        member = kinds.Population(output.size, constants)
+        tuned = flow.circuit.tuned.get(op, ())
+        if names := codes.varied_of(op, flow.circuit):
+            dynamics, given = self._varied(op, names, dynamics)
+            constants = constants | given
+        member = kinds.Population(output.size, constants, tuned=tuned)
         unit = Unit(
             kinds.Neurons(dynamics), {"J": flow.read(op.J)}, member, essential=True
         )

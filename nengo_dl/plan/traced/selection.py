@@ -49,6 +49,15 @@ def _guards(codes: Collection[Code], made: bool = False) -> Watch:
     return Watch(merged.values())
 
 
+def cannot_vary(op: Operator, reason: str) -> BuildError:
+    """The error for a neuron type whose constants were to differ by neuron."""
+    return BuildError(
+        f"The constants of {registry.subject(op)} can differ by neuron, or be trained, "
+        f"only if its step compiles and treats each neuron by itself, but {reason}. "
+        "Change that, or set trainable_constants = False for its ensemble."
+    )
+
+
 class Tracing:
     """
     The traces of a plan.
@@ -80,6 +89,8 @@ class Tracing:
         self._restless: dict[Code, str] = {}
         self._select(operators, earlier)
         self._keep_what_python_may_change()
+        for op in circuit.tuned.keys() & self.reasons.keys():
+            raise cannot_vary(op, self.reasons[op])
         if earlier is not None:
             self._check_kept(earlier)
         self._sources = []
@@ -103,7 +114,10 @@ class Tracing:
             elif calls.may_share_state(op):
                 try:
                     signals = codes.signals_of(op, self._circuit)
-                    key = codes.identity(op, signals)
+                    key = (
+                        codes.identity(op, signals),
+                        codes.varied_of(op, self._circuit),
+                    )
                     if key not in done:
                         done[key] = self._code(op, signals, earlier)
                     self._accept(op, signals, done[key])
@@ -119,10 +133,14 @@ class Tracing:
     ) -> Code | Untraceable:
         try:
             code = earlier.codes.get(op) if earlier else None
-            if code is None or earlier is None:
-                return Code(op, signals, self._circuit.dt)
-            if earlier._restarted and _guards([code], made=True).broken():
-                return Code(op, signals, self._circuit.dt)
+            varied = codes.varied_of(op, self._circuit)
+            if (
+                code is None
+                or earlier is None
+                or varied != codes.varied_of(op, earlier._circuit)
+                or (earlier._restarted and _guards([code], made=True).broken())
+            ):
+                return Code(op, signals, self._circuit.dt, varied)
             if guard := _guards([code]).broken():
                 code.retrace()
                 if self._hasty and earlier._hasty and not code.kept:

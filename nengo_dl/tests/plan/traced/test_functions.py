@@ -6,6 +6,7 @@ import enum
 import functools
 import logging
 import math
+import pickle
 import random
 import time
 from types import SimpleNamespace
@@ -269,6 +270,11 @@ def test_direct_ensembles_and_connections_from_nodes_are_compiled():
     assert_compiled_as_in_nengo(net)
 
 
+def test_an_array_that_came_through_pickle_is_compiled_in():
+    weights = pickle.loads(pickle.dumps(np.array([0.7]), protocol=5))
+    assert_compiled_as_in_nengo(network([lambda t, x: np.tanh(weights * x)]))
+
+
 def test_functions_that_differ_in_their_numbers_run_as_one_group():
     net = network([lambda t, x, k=k: np.tanh(k * x) for k in (2, 3, 4.5)])
     groups = assert_compiled_as_in_nengo(net)._simulation.plan.groups
@@ -276,7 +282,7 @@ def test_functions_that_differ_in_their_numbers_run_as_one_group():
 
 
 CALLS, COUNTS, QUEUE = [], np.zeros(1), collections.deque([0.0], maxlen=3)
-TOTAL, SHARED = 0, np.frombuffer(bytearray(8))
+TOTAL, SHARED = 0, np.frombuffer(BUFFER := bytearray(8))
 
 
 def counts_in_a_global(t, x):
