@@ -5,6 +5,7 @@ No plan is in it, so a later release can plan it anew.
 What ``compile`` set up is left out.
 """
 
+import contextvars
 import pickle
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from nengo.builder import Model
 
 from nengo_dl._support import marks
 from nengo_dl.config import Settings
+from nengo_dl.expr.tracing.guards import UNPICKLING
 from nengo_dl.plan import Circuit, describe
 from nengo_dl.runtime.recording import Recording
 from nengo_dl.runtime.simulation import Simulation
@@ -69,7 +71,9 @@ def revive(saved: dict[str, Any]) -> tuple[Simulation, Recording]:
         circuit = _circuit_of_version_1(saved["model"], Settings(**saved["settings"]))
     else:
         circuit = records.from_plain(saved["circuit"])
-    simulation = resumed(saved["model"], circuit, saved)
+    context = contextvars.copy_context()
+    context.run(UNPICKLING.set, True)
+    simulation = context.run(resumed, saved["model"], circuit, saved)
     recording = Recording(simulation.plan, simulation.minibatch_size)
     recording.load(saved["recorded"])
     return simulation, recording

@@ -3,12 +3,17 @@
 import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
 MISSING = object()
+
+
+#: Set while code that was compiled before is loaded, as pickle then holds its arrays.
+UNPICKLING = ContextVar("unpickling", default=False)
 
 
 def has_own_memory(root: np.ndarray) -> bool:
@@ -20,7 +25,7 @@ def has_own_memory(root: np.ndarray) -> bool:
         sys.getrefcount(x.base.obj)  # type: ignore[union-attr]
         for x in (root, np.frombuffer(bytearray(8)))
     )
-    return holders == alone
+    return holders == alone or UNPICKLING.get()
 
 
 def root_of(array: np.ndarray) -> np.ndarray:
