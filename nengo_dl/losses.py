@@ -289,7 +289,7 @@ class FiringRate(_OverSteps):
         Arguments of ``keras.losses.Loss``.
     """
 
-    ignores_target = True
+    ignores_target = follows_mask = True
 
     def __init__(
         self, target: float = 20.0, area: float | None = None, **kwargs: Any

@@ -1,6 +1,7 @@
 """Spike trains as input data: from recorded events, and from encoded values."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -27,12 +28,16 @@ class SpikeTrains(list[scipy.sparse.csr_array]):
     and make one minibatch dense at a time.
     """
 
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return SpikeTrains(found) if isinstance(index, slice) else found
+
     def toarray(self) -> np.ndarray:
         """All of it, as ``(examples, steps, channels)``."""
         return np.stack([matrix.toarray() for matrix in self])
 
     def mask(self) -> np.ndarray:
-        """For ``sample_weight``: 1 up to each example's last spike, and 0 after it."""
+        """For ``sample_weight``: 0 after an example's last spike, if it has any."""
         return np.array([m.indptr[:-1] < max(m.nnz, 1) for m in self], "float32")
 
 
@@ -131,7 +136,10 @@ def _events(
         fields, unit = {"t": pairs[:, 0], "x": pairs[:, 1]}, 1.0
         width, height, polarities = int(np.prod(sizes)), 1, 1
     times = fields["t"].astype(float)
-    if fields["t"].dtype == np.float32:  # Rounding may have put it just before a step.
+    # Rounding to float32 may have put a time just before a step, whatever its type now.
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = (times.astype(np.float32) == times).all() and (times % 1).any()
+    if rounded:
         times *= 1 + float(np.finfo(np.float32).epsneg)
     entries.require(
         np.isfinite(times) & (times >= 0), times, "times from 0 on", argument

@@ -56,9 +56,11 @@ def _lengths(method: str) -> dict[str, Any]:
                 (psutil.Process().memory_info().rss / 2**20, time.perf_counter())
             )
     mib, seconds = np.subtract(marks[-1], marks[9]) / (LENGTHS - 10)
-    return {"name": method, "mib_each": mib, "s_each": seconds}
+    # By then, each power of two has had its loop compiled.
+    late = (marks[-1][0] - marks[LENGTHS // 2 - 1][0]) / (LENGTHS // 2)
+    return {"name": method, "mib_each": mib, "s_each": seconds, "late_mib_each": late}
 
 
 def by_length(name: str, engine: str | None) -> list[dict[str, Any]]:
-    """What each new length of input costs, after the first ten."""
+    """What each new length of input costs, after the first ten and the first half."""
     return [in_fresh_process(_lengths, m) for m in ("fit", "evaluate", "predict")]

@@ -140,7 +140,10 @@ SECTIONS = {
         f"Inputs of {compiling.LENGTHS} different lengths",
         ("lengths",),
         compiling.by_length,
-        ("each: the memory that a new length keeps, and the seconds that it takes.",),
+        (
+            "each: the memory that a new length keeps, and the seconds that it takes.",
+            "late: in the second half.",
+        ),
     ),
     "size": Section(
         "Ensembles of 100 neurons, each decoded into two others",

@@ -28,7 +28,7 @@ _RECURRENT_WEIGHTS, _READOUT_WEIGHTS = Gaussian(0, 0.1), Gaussian(0, 0.003)
 # The spread of a weight times its gain, which is divided by the root of the number of
 # inputs. Before calibration, the first suits inputs at about 20 Hz. With the second,
 # the loop's gain starts below 1, so that gradients do not grow with time.
-_FORWARD_DRIVE, _RECURRENT_DRIVE = 60, 5
+_FORWARD_DRIVE, _RECURRENT_DRIVE = 110, 5
 # This is divided by the number of inputs.
 _READOUT_GAIN = 120_000
 _NEURONS = nengo.LIF(initial_state={"voltage": Choice([0])})
@@ -51,7 +51,8 @@ class _Balanced(Gaussian):
     """
     Rows that nearly sum to 0, so that no neuron starts silent, or always firing.
 
-    A tenth of the sum is left, for inputs that are all alike.
+    A tenth of the sum is left, for inputs that are all alike. A projection's weights
+    are not drawn by row, and are left as they come.
     """
 
     def sample(self, n: int, d: int | None = None, rng: Any = np.random) -> np.ndarray:

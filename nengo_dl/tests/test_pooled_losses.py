@@ -69,8 +69,9 @@ def test_labels_that_name_no_one_class_are_refused(wire, labels):
 def test_a_firing_rate_is_in_hz_for_spikes_of_1_and_for_neurons(wire):
     wire.compile(loss={"out": FiringRate(40)})
     rates = np.array([(x > 0)[m].mean(0) / 0.002 for x, m in zip(X, MASK, strict=True)])
-    got = wire.evaluate(PADDED > 0, np.zeros(6), sample_weight=MASK, verbose=0)
-    assert_allclose(got["loss"], np.mean((rates / 40 - 1) ** 2), rtol=1e-5)
+    for y, mask in ((np.zeros(6), MASK), (None, MASK), (None, {"out": MASK})):
+        got = wire.evaluate(PADDED > 0, y, sample_weight=mask, verbose=0)
+        assert_allclose(got["loss"], np.mean((rates / 40 - 1) ** 2), rtol=1e-5)
 
     with nengo.Network() as net:
         kind = nengo.RectifiedLinear(amplitude=0.01)

@@ -85,3 +85,18 @@ def test_deltas_add_up_to_the_signal():
     trains = spike_data.delta(x, 0.05).toarray()
     rebuilt = x[:, :1] + 0.05 * np.cumsum(trains[..., ::2] - trains[..., 1::2], axis=1)
     assert_allclose(rebuilt, x, atol=0.05)
+
+
+def test_float32_times_keep_their_steps_when_joined_with_channels():
+    times = (np.arange(1000) / 1000).astype("float32")
+    pairs = np.column_stack([times, np.zeros(1000, int)])
+    assert pairs.dtype == np.float64
+    assert np.array_equal(
+        spike_data.from_events([pairs], 1).toarray(), np.ones((1, 1000, 1))
+    )
+
+
+def test_a_slice_of_spike_trains_has_their_methods():
+    trains = spike_data.from_events([[(0.002, 0)], [(0, 0)], []], 1)
+    assert trains[1:].mask().tolist() == [[1, 0, 0], [1, 1, 1]]
+    assert np.array_equal(trains[:2].toarray()[1], trains[1].toarray())

@@ -8,8 +8,9 @@ from nengo.builder.processes import SimProcess
 from nengo_dl.engines.graph.backends import Tensor, Values
 from nengo_dl.plan.circuit import Input
 from nengo_dl.runtime.simulation import Simulation
-from nengo_dl.training.examples import Examples, summing_dtype
+from nengo_dl.training.examples import EVERY_PROBE, Examples, summing_dtype
 from nengo_dl.training.hints import Hints
+from nengo_dl.training.objective import Objective
 
 
 class Batch(NamedTuple):
@@ -36,10 +37,10 @@ class Filler:
         self,
         simulation: Simulation,
         stateful: bool,
-        probes: set[str],
+        objective: Objective | None,
         hints: Hints | None,
     ) -> None:
-        self.simulation, self.stateful, self.probes = simulation, stateful, probes
+        self.simulation, self.stateful, self.objective = simulation, stateful, objective
         self.hints, self.first_step = hints, simulation.store.step + 1
         self._shared: dict[int, dict[Input, np.ndarray]] = {}
 
@@ -75,8 +76,15 @@ class Filler:
         """The minibatch that has given these ``outputs``."""
         dtype = self.simulation.settings.dtype
         exact = summing_dtype(dtype)
-        targets = {n: y for n, y in examples.targets.items() if n in self.probes}
-        weights = {n: w for n, w in examples.weights.items() if n in targets}
+        objective, given = self.objective, examples.weights
+        probes = objective.probes if objective else ()
+        targets = {n: y for n, y in examples.targets.items() if n in probes}
+        weights = {name: given[name] for name in targets if name in given}
+        for name in objective.untargeted if objective else ():
+            # Padding would count as silence in a rate, but is nothing to a regulariser.
+            masked = objective and objective.losses[name].follows_mask
+            key = EVERY_PROBE if masked and name not in given else name
+            weights |= {name: given[key]} if key in given else {}
         return Batch(
             np.zeros((examples.count, examples.n_steps, 0), dtype),
             (),

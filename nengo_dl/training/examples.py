@@ -13,6 +13,9 @@ from nengo_dl.runtime import feeds, ports
 from nengo_dl.runtime.simulation import Simulation
 from nengo_dl.training.stored import ExampleIndex, StoredRows, loaded, open_array
 
+#: The name of sample weights that were given for no probe in particular.
+EVERY_PROBE = ""
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -119,7 +122,7 @@ def _weights(
     elif _one_per_probe(given, len(probes), examples.count):
         given = {port.name: w for port, w in zip(probes, given, strict=True)}
     else:
-        given = dict.fromkeys(targets, given)
+        given = dict.fromkeys([*targets, EVERY_PROBE], given)
     weights = {
         name: real_array(weight, f"probe {name!r}", argument)
         for name, weight in given.items()

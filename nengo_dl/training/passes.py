@@ -34,8 +34,7 @@ class DataPass:
         self.step, self.feed, self.advisor = step, feed, advisor
         self.compiled, self._plan = workspace.compiled(step), self.simulation.plan
         objective = step.model.objective
-        probes = objective.probes if objective else set()
-        self.filler = Filler(self.simulation, step.stateful, probes, workspace.hints)
+        self.filler = Filler(self.simulation, step.stateful, objective, workspace.hints)
 
     def follow_code(self) -> None:
         """Take up the values that a callback has changed, which compiled code reads."""

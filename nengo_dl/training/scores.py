@@ -254,6 +254,7 @@ class ProbeLoss(Score):
         function = _resolve(identifier, keras.losses.get, "loss")
         super().__init__(probe, identifier, function, dtype)
         self.ignores_target = getattr(function, "ignores_target", False)
+        self.follows_mask = getattr(function, "follows_mask", False)
         self.needs_finite = self.stock and not (
             _has_terms(function) or self.ignores_target
         )

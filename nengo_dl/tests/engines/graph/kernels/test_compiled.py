@@ -10,18 +10,11 @@ from nengo.exceptions import ValidationError
 import nengo_dl
 from nengo_dl.tests.engines.graph.tools import Loss, call, simulator
 from nengo_dl.tests.oracle import assert_matches, reference
+from nengo_dl.tests.storage import stored_networks
 
 
-class Charger(nengo.RectifiedLinear):
-    state = {"charge": nengo.dists.Uniform(0, 1)}
-
-    def rates(self, x, gain, bias):
-        return np.maximum(self.current(x, gain, bias), 0)
-
-    def step(self, dt, J, output, charge):
-        charge += dt * np.maximum(J, 0)
-        output[:] = (charge > 1) / dt
-        charge[charge > 1] = 0
+class Charger(stored_networks.Charger):
+    """A class of its own, since this one gets a kernel."""
 
 
 @nengo_dl.register_kernel(Charger, rate=lambda neuron_type, dt, J: ops.relu(J))
