@@ -172,11 +172,9 @@ class PerNeuron(Defined):
         if has_added_threshold(self._model):
             own.pop(THRESHOLD, None)
         elif self._model is None:  # It may hold arrays with a value for each neuron.
-            held = attributes(self.neuron_type).items()
-            arrays = ((k, x) for k, x in held if isinstance(x, np.ndarray))
-            own = {
-                k: x[:, None] for k, x in arrays if x.shape == self.values.shape[1:]
-            } | own
+            for name, x in attributes(self.neuron_type).items():
+                if isinstance(x, np.ndarray) and x.shape == self.values.shape[1:]:
+                    own.setdefault(name, x[:, None])
         if not own:
             yield self.neuron_type, *columns
             return

@@ -92,7 +92,7 @@ def _cuts(group: Group, pieces: Pieces, batch: int) -> list[int]:
             for terms in _read(linear, pieces).terms:
                 if terms.buffer is not None:
                     traits.append(np.diff(np.searchsorted(terms.rows, into)) > 0)
-    starts = 1 + np.flatnonzero(np.diff(traits or [[0]]).any(axis=0))
+    starts = 1 + np.flatnonzero(np.diff(traits or [np.zeros(1)]).any(axis=0))
     bounds = [0, *starts, len(group.members)]
     large = batch * np.maximum(np.diff(into[bounds]), np.diff(out[bounds])) >= _LARGE
     return starts[large[:-1] | large[1:]].tolist()

@@ -92,7 +92,7 @@ class _Choices:
             raise BuildError(_no_such(unknown[0], str(obj), known))
         main = "tau_rc" if isinstance(obj, nengo.Ensemble) else "tau"
         if obj in self.taus and not (main in names and main in known):
-            model = type(op) is SimNeurons and neurons.neuron_model(op.neurons)
+            model = isinstance(op, SimNeurons) and neurons.neuron_model(op.neurons)
             if main in known and (main == "tau" or (model and model.tunable)):
                 yield LOG_TAU
             else:
