@@ -255,7 +255,13 @@ class TracedReader:
         tuned = flow.circuit.tuned.get(op, ())
         if names := codes.varied_of(op, flow.circuit):
             dynamics, given = self._varied(op, names, dynamics)
-            constants = constants | given
+            # Members of one group must have the same constants: those that it reads.
+            read = {
+                *dynamics.step.constants,
+                *(dynamics.rate or dynamics.step).constants,
+            }
+            constants = constants | {k: x for k, x in given.items() if k in read}
+            tuned = tuple(p for p in tuned if p.attribute in read)
         member = kinds.Population(output.size, constants, tuned=tuned)
         unit = Unit(
             kinds.Neurons(dynamics), {"J": flow.read(op.J)}, member, essential=True

@@ -202,8 +202,14 @@ def test_a_step_that_cannot_be_trained_by_neuron_says_why(cls, cause):
         simulator(network((cls(), BIAS), trainable_constants=["tau"]))
 
 
-def test_a_constant_that_the_step_does_not_read_is_named():
+def test_a_constant_that_the_step_does_not_read_is_named_and_harmless():
+    kinds = Soft(), PerNeuron(Soft(), unused=[1, 2, 3]), Soft()
+    net = network(*((kind, BIAS) for kind in kinds), trainable_constants=False)
+    net.config[net.ensembles[0]].trainable_constants = ["unused"]
     with pytest.warns(UserWarning, match="No gradient reaches unused"):
-        nengo_dl.Simulator(
-            network((Soft(), BIAS), trainable_constants=["unused"])
-        ).close()
+        sim = nengo_dl.Simulator(net, progress_bar=False)
+    with sim:
+        sim.run_steps(STEPS)
+        assert_allclose(sim.data.get_params((net.ensembles[0], "unused"))[0], 2)
+    for probe, right in reference(net, STEPS).items():
+        assert_allclose(sim.data[probe], right)
